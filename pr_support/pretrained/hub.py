@@ -1,0 +1,29 @@
+"""Load a transformers model so that no weight is left random, or left unused, without an error."""
+
+import re
+from typing import Any
+
+from pr_support.errors import InputError
+
+
+def load_whole(model_class: Any, name: str, harmless: str = "$^", **options: Any) -> Any:
+    """Load `name`, a folder or a Hub id. Only keys that match the pattern `harmless` may be missing or unused."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()  # the checks below replace transformers' load report
+    logging.disable_progress_bar()
+    try:
+        model, report = model_class.from_pretrained(
+            name, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    except Exception as error:  # the Hub client, safetensors and transformers share no narrower class
+        raise InputError(f"cannot load the weights '{name}': {str(error).strip().splitlines()[0]}") from error
+    faults = {
+        "missing": report["missing_keys"],
+        "unused": report["unexpected_keys"],
+        "of the wrong shape": [key for key, *_ in report["mismatched_keys"]],
+    }
+    for fault, keys in faults.items():
+        if keys := sorted(key for key in keys if not re.search(harmless, key)):
+            raise InputError(f"the weights '{name}' do not fit: {len(keys)} tensors are {fault}, such as {keys[0]}")
+    return model

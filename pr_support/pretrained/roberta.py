@@ -1,0 +1,76 @@
+"""The one frozen RoBERTa that serves both the parser and the language backbone."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from einops import einsum
+from torch import Tensor
+
+from pr_support.devices import default_device, use_onednn
+from pr_support.errors import InputError
+from pr_support.pretrained.hub import load_whole
+
+NAME = "FacebookAI/roberta-base"
+WIDTH = 768
+MAX_PIECES = 512
+PIECES_PER_BATCH = 1024
+
+
+@cache
+def load() -> tuple[Any, Any]:
+    """The tokenizer and the network, loaded once for each process."""
+    from transformers import AutoTokenizer, RobertaModel
+
+    with torch.random.fork_rng():  # so that a seeded run does not depend on who loads RoBERTa first
+        model = load_whole(RobertaModel, NAME, harmless=r"^lm_head\.|pooler\.|position_ids", add_pooling_layer=False)
+    use_onednn(model)
+    tokenizer = AutoTokenizer.from_pretrained(NAME, add_prefix_space=True)
+    return tokenizer, model.requires_grad_(False).eval().to(default_device())
+
+
+def _batches(lengths: list[int]) -> Iterator[list[int]]:
+    """Indices in groups of similar length, so that little is padding."""
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[index] > PIECES_PER_BATCH:
+            yield batch
+            batch = []
+        batch.append(index)
+    yield batch
+
+
+@torch.no_grad()
+def encode_words(sentences: Sequence[Sequence[str]], layers: Sequence[int] = (12,)) -> list[Tensor]:
+    """For each sentence, [l, len(layers), 768] on the CPU: the mean of each word's pieces after the given layers.
+
+    Words are lower-cased, and layers past the deepest one asked for are not run.
+    """
+    if not sentences:
+        return []
+    tokenizer, model = load()
+    encoded = tokenizer([[word.lower() for word in words] for words in sentences], is_split_into_words=True)
+    lengths = [len(ids) for ids in encoded.input_ids]
+    if max(lengths) > MAX_PIECES:
+        start = " ".join(sentences[lengths.index(max(lengths))])[:40]
+        raise InputError(f"'{start}...' has {max(lengths)} word pieces, and RoBERTa reads at most {MAX_PIECES}")
+
+    vectors: dict[int, Tensor] = {}
+    for batch in _batches(lengths):
+        ids = torch.full((len(batch), lengths[batch[-1]]), tokenizer.pad_token_id)
+        owners = torch.full_like(ids, -1)
+        for row, index in enumerate(batch):
+            ids[row, : lengths[index]] = torch.tensor(encoded.input_ids[index])
+            owners[row, : lengths[index]] = torch.tensor([-1 if w is None else w for w in encoded.word_ids(index)])
+        ids, owners = ids.to(model.device), owners.to(model.device)
+        with torch.autocast(model.device.type, enabled=False):
+            states = [model.embeddings(ids)]
+            for layer in model.encoder.layer[: max(layers)]:
+                states.append(layer(states[-1], (ids != tokenizer.pad_token_id)[:, None, None]))
+            pieces = (owners[:, None] == torch.arange(int(owners.max()) + 1, device=ids.device)[:, None]).float()
+            means = pieces / pieces.sum(-1, keepdim=True).clamp(min=1)
+            words = einsum(means, torch.stack([states[k] for k in layers]), "b l piece, k b piece c -> b l k c").cpu()
+        for row, index in enumerate(batch):
+            vectors[index] = words[row, : len(sentences[index])].clone()
+    return [vectors[index] for index in range(len(sentences))]
