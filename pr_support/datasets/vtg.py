@@ -1,0 +1,196 @@
+"""Temporal grounding data: videos with their queries and spans, split for training, validation and the final score."""
+
+import logging
+import random
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pr_support.datasets.span_formats import CHARADES_DURATIONS, SUFFIXES, TABLE_SUFFIXES, Entry, QueryId, read_entries
+from pr_support.errors import InputError
+from pr_support.features import Features, plain_name, without_extension
+from pr_support.outputs import whole
+
+HELD_OUT_SHARE = 0.1
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Query:
+    """`spans` holds (start, end) in seconds, and is empty when the query is unlabelled."""
+
+    id: QueryId
+    text: str
+    spans: tuple[tuple[float, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class SpanVideo:
+    name: str
+    duration: float
+    queries: tuple[Query, ...]
+
+
+class Splits(NamedTuple):
+    """`validation` and `test` are empty when there are too few videos to hold any out."""
+
+    train: list[SpanVideo]
+    validation: list[SpanVideo]
+    test: list[SpanVideo]
+
+
+def read_annotations(path: str | Path, features: Features | None = None) -> list[SpanVideo]:
+    """Read one file of annotations. With `features`, every video must have some, and they supply missing durations.
+
+    Spans are clipped to their video. One that is then empty is a typing error in a table. The public benchmarks have
+    a few, which are left out, as 2D-TAN does.
+    """
+    path = Path(path)
+    grouped: dict[str, list[Entry]] = {}
+    for entry in read_entries(path):
+        if not entry.video or not isinstance(entry.text, str) or not any(map(str.isalnum, entry.text)):
+            raise InputError(f"{entry.where}: a query needs a video and a text with a word in it")
+        grouped.setdefault(entry.video, []).append(entry)
+    if features is not None and (missing := [name for name in grouped if name not in features]):
+        raise InputError(
+            f"{grouped[missing[0]][0].where}: no features for the video '{missing[0]}' in {features.path}, whose names "
+            f"are like '{features.names[0]}' ({len(missing)} of {len(grouped)} videos have none)"
+        )
+
+    videos, clipped, empty = [], [], []
+    for name, entries in grouped.items():
+        duration, queries = _duration(entries, features), []
+        for index, entry in enumerate(entries):
+            spans = []
+            for start, end in entry.spans:
+                inside = (max(start, 0.0), min(end, duration))
+                if inside[0] >= inside[1]:
+                    empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
+                    continue
+                if inside != (start, end):
+                    clipped.append(max(-start, end - duration))
+                spans.append(inside)
+            if spans or not entry.spans:
+                qid = f"{without_extension(name)}-{index}" if entry.id is None else entry.id
+                queries.append(Query(qid, " ".join(entry.text.split()), tuple(spans)))
+        if queries:
+            videos.append(SpanVideo(name, duration, tuple(queries)))
+
+    if empty and path.suffix.lower() in TABLE_SUFFIXES:
+        raise InputError(empty[0])
+    if not videos:
+        raise InputError(f"{path}: holds no queries")
+    qid, uses = Counter(query.id for video in videos for query in video.queries).most_common(1)[0]
+    if uses > 1:
+        raise InputError(f"{path}: {uses} queries have the id {qid!r}")
+    if clipped:
+        log.warning(f"{path}: clipped {len(clipped)} spans to their videos, by up to {max(clipped):.3g} s")
+    if empty:
+        log.warning(f"{path}: left out {len(empty)} empty spans, such as {empty[0].removeprefix(f'{path}, ')}")
+    return videos
+
+
+def _duration(entries: list[Entry], features: Features | None) -> float:
+    """The annotations' duration, else the features'. Scoring needs neither, and takes the last span's end."""
+    where, name = entries[0].where, entries[0].video
+    stated = {entry.duration for entry in entries if entry.duration}
+    if len(stated) > 1:
+        raise InputError(f"{where}: the video '{name}' is given as {min(stated):g} s and as {max(stated):g} s long")
+    if stated:
+        return stated.pop()
+    if features is None:
+        return max((end for entry in entries for _, end in entry.spans), default=0.0)
+    if (duration := features.duration(name)) is None:
+        raise InputError(
+            f"{where}: neither this file nor the features give the duration of '{name}'; add a 'duration' column, "
+            "or for Charades-STA put Charades_v1_train.csv and Charades_v1_test.csv in the same folder"
+        )
+    return duration
+
+
+def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> Splits:
+    """Read a folder of files named for train, val and test, or one file. What is missing is held out of train."""
+    files = _split_files(Path(data))
+    train, validation, test = (
+        _labelled(files[split], read_annotations(files[split], features)) if split in files else []
+        for split in Splits._fields
+    )
+    if not train:
+        raise InputError(f"{files['train']}: no query has a span to train on")
+    if shared := _shared(validation, test):
+        log.warning(f"{files['validation']}: not used, because {shared} of its videos are also test videos")
+        validation = []
+    if shared := _shared(train, validation + test):
+        log.warning(f"{data}: {shared} training videos are also validation or test videos, which flatters the scores")
+
+    held_out = {"test": test, "validation": validation}
+    count, rng = max(1, round(HELD_OUT_SHARE * len(train))), random.Random(seed)
+    for split in [split for split, videos in held_out.items() if not videos]:
+        if len(train) == 1:
+            log.warning(f"{data}: too few videos to hold one out for {split}, so there will be no {split} score")
+            continue
+        names = set(rng.sample(sorted(video.name for video in train), count))
+        log.warning(f"{data}: held out {count} of {len(train)} videos for {split}, such as '{min(names)}'")
+        held_out[split] = [video for video in train if video.name in names]
+        train = [video for video in train if video.name not in names]
+    return Splits(train, **held_out)
+
+
+def _split_files(data: Path) -> dict[str, Path]:
+    if not data.exists():
+        raise InputError(f"{data}: no such file or folder")
+    if not data.is_dir():
+        return {"train": data}
+    # The benchmarks' downloads also hold durations and lists of videos, which are named for splits too.
+    others = rf"^[.~]|^{CHARADES_DURATIONS}|_(ids|videos)$"
+    files = [
+        f for f in sorted(data.iterdir()) if f.suffix.lower() in SUFFIXES and not re.search(others, f.stem.lower())
+    ]
+    # ActivityNet Captions' test labels are private, and its val_2 stands in for them.
+    words = {"train": "train(ing)?", "validation": "val(id|idation)?(?!_2$)", "test": "test(ing)?|val_2$"}
+    found = {}
+    for split, word in words.items():
+        named = [file for file in files if re.search(rf"(?<![a-z])({word})(?![a-z])", file.stem.lower())]
+        if len(named) > 1:
+            raise InputError(f"{data}: both {named[0].name} and {named[1].name} are named for {split}; keep one")
+        if named:
+            found[split] = named[0]
+    if not found and len(files) == 1:
+        return {"train": files[0]}
+    if "train" not in found:
+        raise InputError(f"{data}: holds no annotations named for train, such as train.csv; or give one file's path")
+    return found
+
+
+def _labelled(path: Path, videos: list[SpanVideo]) -> list[SpanVideo]:
+    if unlabelled := sum(not query.spans for video in videos for query in video.queries):
+        log.warning(f"{path}: left out {unlabelled} queries that have no span")
+    videos = [replace(video, queries=tuple(query for query in video.queries if query.spans)) for video in videos]
+    return [video for video in videos if video.queries]
+
+
+def _shared(first: list[SpanVideo], second: list[SpanVideo]) -> int:
+    return len({plain_name(video.name) for video in first} & {plain_name(video.name) for video in second})
+
+
+def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, max_queries: int = 12) -> None:
+    """Draw the first videos' spans along their timelines, as they were read."""
+    from matplotlib.figure import Figure
+
+    shown = videos[:max_videos]
+    heights = [min(len(video.queries), max_queries) + 3 for video in shown]
+    figure = Figure(figsize=(11, 0.25 * sum(heights) + 0.3), layout="constrained")
+    for video, axes in zip(shown, figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]):
+        queries = video.queries[:max_queries]
+        for row, query in enumerate(queries):
+            axes.broken_barh([(start, end - start) for start, end in query.spans], (row - 0.35, 0.7))
+        labels = [query.text if len(query.text) <= 60 else f"{query.text[:59]}…" for query in queries]
+        axes.set_yticks(range(len(queries)), labels, parse_math=False)
+        axes.set_title(f"{video.name}: {len(queries)} of {len(video.queries)} queries", loc="left", parse_math=False)
+        axes.set(xlim=(0, video.duration), ylim=(len(queries) - 0.5, -0.5))
+    figure.supxlabel("seconds", fontsize="medium")
+    with whole(Path(path), replace=True) as partial:
+        figure.savefig(partial, format=Path(path).suffix[1:])

@@ -1,0 +1,96 @@
+"""Read text files, and CSV tables as people type them and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from pr_support.errors import InputError
+
+SEPARATORS = ",;\t|"
+MAX_BYTES = 256 << 20
+MAX_HEADER_LINE = 50
+
+
+@dataclass(frozen=True)
+class Row:
+    """`row[column]` is a cell without its surrounding spaces. `where` names the file and the line, for messages."""
+
+    cells: dict[str, str]
+    line: int
+    where: str
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells[column]
+
+
+def read_text(path: str | Path) -> str:
+    """A UTF-8 file's text, without a byte-order mark and with every line ending as a newline."""
+    try:
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB")
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')") from error
+
+
+def read_table(path: str | Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """The rows under the first line that names all `columns`, in any order and letter case.
+
+    That line decides the separator. Empty rows, repeated headers and other columns are passed over. An `optional`
+    column that is absent reads as empty cells.
+    """
+    lines = io.StringIO(read_text(path)).readlines()
+    start, separator, header = _find_header(path, lines, columns)
+    places = {column: header.index(_label(column)) for column in (*columns, *optional) if _label(column) in header}
+    for column in places:
+        if header.count(_label(column)) > 1:
+            raise InputError(f"{path}, line {start}: two columns are named '{column}'")
+
+    rows = []
+    for line, cells in _records(path, lines, start, separator):
+        where = f"{path}, line {line}"
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{where}: more cells than the header has; put quotes around text with {separator!r} in it"
+            )
+        cells += [""] * (len(header) - len(cells))
+        named = {column: cells[place] for column, place in places.items()}
+        if any(cells) and not all(_label(named[column]) == _label(column) for column in columns):
+            rows.append(Row(dict.fromkeys(optional, "") | named, line, where))
+    return rows
+
+
+def _label(cell: str) -> str:
+    """A column's name without its letter case, spacing and punctuation."""
+    return re.sub(r"[\W_]+", "", cell.casefold())
+
+
+def _find_header(path: str | Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The header's line number, its separator and its labels."""
+    fewest = list(columns)
+    for number, line in enumerate(islice(lines, MAX_HEADER_LINE), start=1):
+        for separator in SEPARATORS:
+            header = [_label(cell) for cell in next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator))]
+            missing = [column for column in columns if _label(column) not in header]
+            if not missing:
+                return number, separator, header
+            fewest = min(fewest, missing, key=len)
+    raise InputError(f"{path}: expected a header row with {', '.join(columns)}; found no column '{fewest[0]}'")
+
+
+def _records(path: str | Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record after line `start`, with the line on which it begins."""
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: a quotation mark is unclosed or misplaced ({error})") from error
