@@ -1,0 +1,44 @@
+"""What every source of referring segmentation data is read into."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pr_support.video import Video
+
+
+class Expression(NamedTuple):
+    id: str
+    text: str
+    objects: tuple[str, ...]  # the expression means all of these, which may be none
+
+
+@dataclass(frozen=True)
+class MaskVideo:
+    name: str
+    video: Video
+    frame_names: tuple[str, ...]
+    expressions: tuple[Expression, ...]
+    labelled: tuple[int, ...]  # the frames that have truth; the others are unsupervised, not empty
+    masks: Callable[[Sequence[str], Sequence[int]], np.ndarray]  # objects, labelled frames -> bool [o, t, h, w]
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        """Every object that an expression means, once."""
+        return tuple(dict.fromkeys(name for expression in self.expressions for name in expression.objects))
+
+
+@dataclass(frozen=True)
+class MaskSplit:
+    layout: str  # "mevis-v1", "mevis-v2", "refer-youtube-vos", "ref-davis" or "own", if it was read from disk
+    videos: Sequence[MaskVideo]
+    has_masks: bool = True
+    always_one_target: bool = False
+
+
+class Splits(NamedTuple):
+    train: MaskSplit
+    validation: MaskSplit
+    test: MaskSplit

@@ -1,0 +1,54 @@
+"""Referring segmentation data on disk: the benchmarks' layouts and one's own labels. See docs/masks.md."""
+
+from pathlib import Path
+
+from pr_support.datasets.masks import MaskSplit, Splits
+from pr_support.datasets.rvos.benchmarks import mevis_file, palette_file, read_mevis, read_palette
+from pr_support.datasets.rvos.holdout import hold_out
+from pr_support.datasets.rvos.label_images import ImageMasks
+from pr_support.datasets.rvos.run_lengths import TrackMasks
+from pr_support.drawing_masks import preview
+from pr_support.errors import InputError
+
+__all__ = ["check", "preview", "read_labelled_split", "read_split", "read_splits"]
+
+
+def read_split(folder: str | Path) -> MaskSplit:
+    """One split, in whichever layout it has."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    if meta := palette_file(folder):
+        return read_palette(folder, meta)
+    if meta := mevis_file(folder):
+        return read_mevis(folder, meta)
+    raise InputError(f"{folder} holds neither a meta_expressions.json nor a CSV file of video,object,text")
+
+
+def read_labelled_split(folder: str | Path) -> MaskSplit:
+    split = read_split(folder)
+    if not split.has_masks:
+        needed = "mask_dict.json" if split.layout.startswith("mevis") else "Annotations"
+        raise InputError(f"{folder} has no masks to train on or score against: they belong in {Path(folder, needed)}")
+    return split
+
+
+def read_splits(data: str | Path, seed: int = 0) -> Splits:
+    """A benchmark's folder, or a single split. What it does not provide is held out of the training videos."""
+    data = Path(data)
+    if not (data / "train").is_dir():
+        return hold_out(read_labelled_split(data), None, seed)
+    train, test = read_labelled_split(data / "train"), None
+    if (data / "valid_u").is_dir():
+        test = read_labelled_split(data / "valid_u")
+    elif (data / "valid").is_dir() and (valid := read_split(data / "valid")).has_masks:
+        test = valid
+    return hold_out(train, test, seed)
+
+
+def check(split: MaskSplit) -> None:
+    """Raise InputError at the first frame or mask that is missing, cut short or of the wrong size."""
+    for video in split.videos:
+        video.video.check()
+        if isinstance(video.masks, TrackMasks | ImageMasks):
+            video.masks.check()

@@ -1,0 +1,136 @@
+"""Video files, read and written through PyAV."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from pr_support.errors import InputError
+from pr_support.images import Size, check_size
+from pr_support.video import MAX_FRAMES, Video, hash_files, numbered_frames
+
+CONTAINERS = "mov,matroska,gif,avi,mpegts,mpeg,flv,asf,ogg"  # no playlists, which would name other files to read
+EXACT_SEEKING = ("mov", "matroska")
+TICKS = 90_000  # to a second, in written files
+
+
+class VideoFile(Video):
+    """Opening reads the packets without decoding them. That gives every frame's time, and shows a cut-off file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path.absolute(), path.stem
+        with self.opened() as (container, stream):
+            packets = (packet for packet in container.demux(stream) if packet.size)
+            found = [
+                (p.dts if p.pts is None else p.pts, p.duration or 0, p.is_keyframe, p.is_discard, p.is_corrupt)
+                for p in islice(packets, MAX_FRAMES + 1)
+            ]
+            # A phone trims a clip by marking packets as not to be shown.
+            shown = sorted((stamp or 0, length, key) for stamp, length, key, hidden, _ in found if not hidden)
+            self.frame_names = numbered_frames(len(shown), path)
+            if not shown or not stream.time_base:
+                raise InputError(f"{path} holds no frames")
+            self.stamps = [stamp for stamp, _, _ in shown]
+            self.times = tuple(float((stamp - self.stamps[0]) * stream.time_base) for stamp in self.stamps)
+            last = float(shown[-1][1] * stream.time_base) or 1 / float(stream.guessed_rate or 25)
+            self.duration = self.times[-1] + last
+            end = float(self.stamps[-1] * stream.time_base) + last
+            if any(corrupt for *_, corrupt in found) or self.ends_early(container, stream, len(found), end):
+                raise InputError(f"{path} is truncated: it breaks off after {len(shown)} frames")
+            self.seeks = container.format.name.startswith(EXACT_SEEKING)
+            self.keyframes = [0, *(index for index, (_, _, key) in enumerate(shown) if key and self.seeks)]
+        with self.opened() as (container, stream):
+            check_size((stream.height, stream.width), path)
+            if (first := next(container.decode(stream), None)) is None:
+                raise InputError(f"{path} is damaged: no frame can be decoded")
+            self.turns = round(first.rotation / 90) % 4
+            self.stored = first.height, first.width
+
+    def ends_early(self, container: InputContainer, stream: av.VideoStream, packets: int, end: float) -> bool:
+        """Whether the file holds less than it promises. Each container makes its promise in its own way."""
+        if container.format.name == "gif":
+            with self.path.open("rb") as file:
+                file.seek(-1, 2)
+                return file.read() != b";"
+        if container.format.name.startswith("mov"):
+            return packets < len(stream.index_entries)
+        if container.format.name == "avi":
+            return end < float((stream.frames - 1) * (stream.time_base or 0))
+        if container.format.name.startswith("matroska") and container.duration:
+            with self.opened() as (again, _):  # the promise is for the longest stream, which may be the sound
+                stops = (((p.pts or 0) + (p.duration or 0)) * p.time_base for p in again.demux() if p.size)
+                return max(end, float(max(stops))) < container.duration / av.time_base - 0.1
+        return False
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+        try:
+            with av.open(str(self.path), container_options={"format_whitelist": CONTAINERS}) as container:
+                if (stream := container.streams.best("video")) is None:
+                    raise InputError(f"{self.path} has no video stream")
+                assert isinstance(stream, av.VideoStream)
+                yield container, stream
+        except av.FFmpegError as error:
+            raise InputError(f"{self.path} is truncated, damaged or not a video: {error.strerror}") from None
+
+    def turned(self, size: Size) -> Size:
+        return (size[1], size[0]) if self.turns % 2 else size
+
+    @property
+    def size(self) -> Size:
+        return self.turned(self.stored)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hash_files([self.path])
+
+    def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
+        h, w = self.turned(size)
+        scaler, position = VideoReformatter(), -1
+        with self.opened() as (container, stream):
+            decoded = container.decode(stream)
+            for index in indices:
+                keyframe = self.keyframes[bisect_right(self.keyframes, index) - 1]
+                if keyframe > position + 1:
+                    container.seek(self.stamps[keyframe], stream=stream)
+                    decoded = container.decode(stream)
+                while position < index:
+                    frame = next(decoded, None)
+                    if frame is None or frame.is_corrupt:
+                        raise InputError(f"{self.path} is damaged: frame {index} cannot be decoded")
+                    position = bisect_left(self.stamps, frame.pts or 0) if self.seeks else position + 1
+                assert frame is not None
+                pixels = scaler.reformat(frame, w, h, "rgb24").to_ndarray()
+                yield np.array(np.rot90(pixels, self.turns), order="C")
+
+
+@contextmanager
+def video_writer(path: Path, size: Size) -> Iterator[Callable[[np.ndarray, float], None]]:
+    """Yield write(frame, seconds) for an MP4 that browsers play: H.264 in 4:2:0, whose sides must be even."""
+    with av.open(str(path.absolute()), "w", format="mp4", options={"movflags": "+faststart"}) as container:
+        stream = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "23"})
+        stream.height, stream.width = size[0] + size[0] % 2, size[1] + size[1] % 2
+        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", Fraction(1, TICKS)
+        stream.codec_context.colorspace, stream.codec_context.color_range = Colorspace.ITU709, ColorRange.MPEG
+        scaler, tick = VideoReformatter(), -1
+
+        def write(pixels: np.ndarray, seconds: float) -> None:
+            nonlocal tick
+            if size != (stream.height, stream.width):
+                pixels = np.pad(pixels, [(0, size[0] % 2), (0, size[1] % 2), (0, 0)], mode="edge")
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame = scaler.reformat(frame, format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
+            frame.pts = tick = max(tick + 1, round(seconds * TICKS))
+            frame.time_base = Fraction(1, TICKS)
+            container.mux(stream.encode(frame))
+
+        yield write
+        container.mux(stream.encode())
