@@ -1,0 +1,112 @@
+"""§3.4, the training objectives: λf·Lf + λv·Lv for masks, and cross-entropy against scaled IoU for spans.
+
+The paper takes its mask losses from LMPM: match predictions to objects one to one, then score each pair.
+Every loss here is one value for each expression, so a batch can be cut up in any way.
+
+Axes: k decoder layers, v videos, e expressions of a video, q predictions, o true objects, t frames, s sampled points.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import einsum, rearrange, reduce, repeat
+from torch import Tensor
+
+from pr_support.assignment import assign
+
+CLASS_WEIGHT, MASK_WEIGHT, DICE_WEIGHT, NO_OBJECT_WEIGHT = 2.0, 5.0, 5.0, 0.1
+
+
+class Points(NamedTuple):
+    """Mask features and true masks at the same random points, which stand in for all pixels."""
+
+    features: Tensor  # [v, t, s, c]
+    truth: Tensor  # [v, e, o, t, s], zero for padding and for frames without labels
+    labelled: Tensor  # [v, t], 1 or 0
+    present: Tensor  # [v, e, o, t], whether the object is in the frame
+
+
+def sample_points(mask_features: Tensor, masks: Tensor, labelled: Tensor, count: int) -> Points:
+    """[v, t, c, h, w] features and boolean [v, e, o, t, H, W] masks, at `count` of the H x W pixels.
+
+    A mask is a dot product and interpolation is linear, so features are sampled once for all layers and queries.
+    """
+    height, width = masks.shape[-2:]
+    rows, columns = (torch.randint(side, (count,), device=masks.device) for side in (height, width))
+    centres = torch.stack([(columns + 0.5) / width, (rows + 0.5) / height], dim=-1)
+    grid = repeat(2 * centres - 1, "s xy -> v s 1 xy", v=len(masks))
+    planes = rearrange(mask_features.float(), "v t c h w -> v (t c) h w")
+    features = F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
+    features = rearrange(features, "v (t c) s 1 -> v t s c", t=labelled.shape[1])
+    present = masks.view(torch.uint8).amax(dim=(-2, -1)) > 0
+    return Points(features, masks[..., rows, columns].float(), labelled.float(), present)
+
+
+def mask_costs(vectors: Tensor, points: Points) -> Tensor:
+    """Cross-entropy and dice loss between every [v, e, q, t, c] prediction and every object: [v, e, q, o]."""
+    logits = einsum(vectors, points.features, "v e q t c, v t s c -> v e q t s").float()
+    weight = rearrange(points.labelled, "v t -> v 1 1 t 1")
+    with torch.autocast(logits.device.type, enabled=False):
+        chances = logits.sigmoid() * weight
+        pairs = "v e q t s, v e o t s -> v e q o"
+        # The cross-entropy of a logit x against a label y is softplus(x) - x·y.
+        entropy = (F.softplus(logits) * weight).sum((-2, -1))[..., None] - einsum(logits, points.truth, pairs)
+        sizes = chances.sum((-2, -1))[..., None] + points.truth.sum((-2, -1))[..., None, :]
+        dice = 1 - (2 * einsum(chances, points.truth, pairs) + 1) / (sizes + 1)
+    return MASK_WEIGHT * entropy / (weight.sum(-2).clamp(min=1) * logits.shape[-1]) + DICE_WEIGHT * dice
+
+
+def set_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
+    """The loss of [k, v, e, q] class logits and their [k, v, e, q, t, c] mask vectors, summed over layers: [v, e]."""
+    real = points.present.any(-1)
+    with torch.no_grad():
+        costs = torch.stack([mask_costs(layer, points) for layer in vectors])
+        costs = (costs - CLASS_WEIGHT * logits[..., None].sigmoid()) * real[:, :, None]
+        chosen = assign(rearrange(costs, "k v e q o -> k v e o q"))
+        matches = F.one_hot(chosen, logits.shape[-1]) * real[..., None]
+
+    is_object = reduce(matches, "k v e o q -> k v e q", "sum").float()
+    weight = is_object + NO_OBJECT_WEIGHT * (1 - is_object)
+    classes = F.binary_cross_entropy_with_logits(logits.float(), is_object, weight, reduction="none")
+    classes = (classes.sum(-1) / weight.sum(-1)).sum(0)
+
+    matched = einsum(matches.to(vectors.dtype), vectors, "k v e o q, k v e q t c -> v e k o t c")
+    masks = mask_costs(rearrange(matched, "v e k o t c -> v e (k o) t c"), points)
+    masks = einsum(rearrange(masks, "v e (k m) o -> v e k m o", k=len(logits)), "v e k o o -> v e o")
+    return CLASS_WEIGHT * classes + (masks * real).sum(-1) / real.sum(-1).clamp(min=1)
+
+
+def frame_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
+    """Lf: each labelled frame is matched by itself. [k, v, e, t, n] logits, [k, v, e, t, n, c] vectors -> [v, e]."""
+    frames = Points(
+        rearrange(points.features, "v t s c -> (v t) 1 s c"),
+        rearrange(points.truth, "v e o t s -> (v t) e o 1 s"),
+        rearrange(points.labelled, "v t -> (v t) 1"),
+        rearrange(points.present, "v e o t -> (v t) e o 1"),
+    )
+    logits = rearrange(logits, "k v e t n -> k (v t) e n")
+    losses = set_loss(logits, rearrange(vectors, "k v e t n c -> k (v t) e n 1 c"), frames) * frames.labelled
+    return reduce(losses, "(v t) e -> v e", "sum", v=len(points.labelled)) / points.labelled.sum(-1, keepdim=True)
+
+
+def video_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
+    """Lv: one match holds for the whole clip. [k, v, e, q] logits, [k, v, e, q, t, c] vectors -> [v, e]."""
+    return set_loss(logits, vectors, points)
+
+
+def span_iou(spans: Tensor, truths: Tensor) -> Tensor:
+    """The overlap o_i of [s, 2] spans with the nearest of each query's [b, o, 2] true spans: [b, s]."""
+    (start, end), (true_start, true_end) = spans.unbind(-1), truths[:, :, None].unbind(-1)
+    shared = (torch.minimum(end, true_end) - torch.maximum(start, true_start)).clamp(min=0)
+    return (shared / (end - start + true_end - true_start - shared)).amax(dim=1)
+
+
+def scaled_iou(iou: Tensor, low: float = 0.3, high: float = 0.7) -> Tensor:
+    """(o_i - τ_min) / (τ_max - τ_min), truncated at 0 and 1."""
+    return ((iou - low) / (high - low)).clamp(0, 1)
+
+
+def scaled_iou_loss(logits: Tensor, iou: Tensor) -> Tensor:
+    """L_VTG, the mean over the last axis. As printed it lacks its minus sign and swaps prediction and target."""
+    return F.binary_cross_entropy_with_logits(logits.float(), scaled_iou(iou).float(), reduction="none").mean(-1)
