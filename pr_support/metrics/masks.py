@@ -79,7 +79,7 @@ def boundaries(words: np.ndarray, w: int) -> np.ndarray:
 
 
 def dilate(words: np.ndarray, radius: int) -> np.ndarray:
-    """Dilate by a disc, as the union of its rows: from the top of the disc to its middle, each is wider than the last."""
+    """Dilate by a disc, as the union of its rows, which widen from its top to its middle."""
     masks, h, n = words.shape
     stride = n + math.ceil(radius / 64)  # margins keep one row, and one mask, from spilling into the next
     padded = np.zeros((masks, h + radius, stride), words.dtype)

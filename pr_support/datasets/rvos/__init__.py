@@ -6,6 +6,7 @@ from pr_support.datasets.masks import MaskSplit, Splits
 from pr_support.datasets.rvos.benchmarks import mevis_file, palette_file, read_mevis, read_palette
 from pr_support.datasets.rvos.holdout import hold_out
 from pr_support.datasets.rvos.label_images import ImageMasks
+from pr_support.datasets.rvos.own import read_own, table_file
 from pr_support.datasets.rvos.run_lengths import TrackMasks
 from pr_support.drawing_masks import preview
 from pr_support.errors import InputError
@@ -22,6 +23,8 @@ def read_split(folder: str | Path) -> MaskSplit:
         return read_palette(folder, meta)
     if meta := mevis_file(folder):
         return read_mevis(folder, meta)
+    if table := table_file(folder):
+        return read_own(folder, table)
     raise InputError(f"{folder} holds neither a meta_expressions.json nor a CSV file of video,object,text")
 
 
