@@ -25,7 +25,7 @@ def without_extension(video: str) -> str:
     return re.sub(r"\.(mp4|m4v|mov|mkv|webm|gif|avi|mpe?g)$", "", video, flags=re.IGNORECASE)
 
 
-def plain_name(video: str) -> str:
+def video_key(video: str) -> str:
     """What the spellings of one video's name share: `Cars.MP4` and `cars` are the same video."""
     return unicodedata.normalize("NFC", without_extension(video)).casefold()
 
@@ -55,10 +55,10 @@ class Features:
         self.names = sorted(self._files)
         self._spellings: dict[str, list[str]] = {}
         for name in self.names:
-            self._spellings.setdefault(plain_name(name), []).append(name)
+            self._spellings.setdefault(video_key(name), []).append(name)
 
     def __contains__(self, name: str) -> bool:
-        return plain_name(name) in self._spellings
+        return video_key(name) in self._spellings
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)
@@ -89,7 +89,7 @@ class Features:
             return duration
 
     def _stored_name(self, name: str) -> str:
-        matches = [name] if name in self._files else self._spellings.get(plain_name(name), [])
+        matches = [name] if name in self._files else self._spellings.get(video_key(name), [])
         if not matches:
             raise InputError(f"{self.path}: no features for the video '{name}'")
         if len(matches) > 1:

@@ -17,7 +17,7 @@ def write_predictions(
     path: str | Path, videos: Sequence[SpanVideo], ranked: Mapping[QueryId, Sequence[ScoredSpan]]
 ) -> None:
     """Write `ranked[query.id]` for every query of `videos`. The file appears whole or not at all."""
-    with whole(Path(path)) as partial, partial.open("w", encoding="utf-8") as file:
+    with whole(path) as partial, partial.open("w", encoding="utf-8") as file:
         for video in videos:
             for query in video.queries:
                 windows = [[float(value) for value in span] for span in ranked[query.id]]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pr_support.errors import InputError
-from pr_support.features import plain_name
+from pr_support.features import video_key
 from pr_support.tables import read_table, read_text
 
 QueryId = str | int  # QVHighlights' server wants its whole numbers back as numbers
@@ -81,7 +81,7 @@ def _table(path: Path) -> Iterator[Entry]:
     names: dict[str, str] = {}
     queries: dict[tuple[str, str], Entry] = {}
     for row in read_table(path, ("video", "start", "end", "text"), optional=("duration",)):
-        name = names.setdefault(plain_name(row["video"]), row["video"])
+        name = names.setdefault(video_key(row["video"]), row["video"])
         duration = seconds(row.where, row["duration"]) if row["duration"] else None
         entry = queries.setdefault((name, row["text"]), Entry(row.where, name, row["text"], [], duration))
         if row["start"] or row["end"]:

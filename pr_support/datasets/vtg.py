@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pr_support.datasets.span_formats import CHARADES_DURATIONS, SUFFIXES, TABLE_SUFFIXES, Entry, QueryId, read_entries
 from pr_support.errors import InputError
-from pr_support.features import Features, plain_name, without_extension
+from pr_support.features import Features, video_key, without_extension
 from pr_support.outputs import whole
 
 HELD_OUT_SHARE = 0.1
@@ -173,7 +173,7 @@ def _labelled(path: Path, videos: list[SpanVideo]) -> list[SpanVideo]:
 
 
 def _shared(first: list[SpanVideo], second: list[SpanVideo]) -> int:
-    return len({plain_name(video.name) for video in first} & {plain_name(video.name) for video in second})
+    return len({video_key(video.name) for video in first} & {video_key(video.name) for video in second})
 
 
 def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, max_queries: int = 12) -> None:
@@ -192,5 +192,5 @@ def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, 
         axes.set_title(f"{video.name}: {len(queries)} of {len(video.queries)} queries", loc="left", parse_math=False)
         axes.set(xlim=(0, video.duration), ylim=(len(queries) - 0.5, -0.5))
     figure.supxlabel("seconds", fontsize="medium")
-    with whole(Path(path), replace=True) as partial:
-        figure.savefig(partial, format=Path(path).suffix[1:])
+    with whole(path, replace=True) as partial:
+        figure.savefig(partial)
