@@ -1,0 +1,169 @@
+"""§3.2, the Language-based Step Planner: a sentence's constituency tree to (noun phrase, verb phrase) steps.
+
+Algorithm 1's pseudo-code and its prose disagree, so both are here, as written. The default reading keeps their aim, one
+step for each action of the subject, on sentences where they lose a verb or a negation, or put the verb in the noun.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from nltk import Tree
+
+from pr_support.errors import InputError
+from pr_support.parsing import grammar
+from pr_support.parsing.grammar import Parts
+from pr_support.parsing.parsers import check_parser, parse_texts
+from pr_support.parsing.phrases import NEGATION, SEPARATORS, VERBS, Phrase, positions_of
+from pr_support.parsing.words import is_mark, join_words
+
+Steps = Iterator[tuple[Parts, Parts]]  # (N_p, V_p)
+
+
+@dataclass(frozen=True)
+class SubPrompt:
+    """One step (N_p, V_p) of Eq. 1, as positions in the query's words."""
+
+    words: tuple[str, ...]
+    noun_positions: tuple[int, ...]
+    verb_positions: tuple[int, ...]
+
+    @property
+    def noun(self) -> str:
+        return join_words(self.words[i] for i in self.noun_positions)
+
+    @property
+    def verb(self) -> str:
+        return join_words(self.words[i] for i in self.verb_positions)
+
+    def __repr__(self) -> str:
+        return f"SubPrompt(noun={self.noun!r}, verb={self.verb!r})"
+
+
+def read_pseudo_code(sentence: Phrase) -> Steps:
+    """Algorithm 1, line by line: the first NP, with every VP that is not split into several."""
+    noun = [node for node in sentence.preorder() if node.label == "NP"][:1]
+    for node in sentence.preorder():
+        if node.label == "VP" and sum(child.label == "VP" for child in node.children) < 2:
+            yield noun, [node]
+
+
+def read_prose(sentence: Phrase) -> Steps:
+    """The text of §3.2: the first NP without VP children, with every terminal VP that the traversal meets after it."""
+    nodes = list(sentence.preorder())
+    noun = [node for node in nodes if node.label == "NP" and not node.child("VP")][:1]
+    for node in nodes[nodes.index(noun[0]) if noun else 0 :]:
+        if node.label == "VP" and sum(below.label == "VP" for below in node.preorder()) == 1:
+            yield noun, [node]
+
+
+def read_default(phrase: Phrase, noun: Parts = (), shared: Parts = ()) -> Steps:
+    """One step for each thing that `phrase` says of its subject, or of `noun` if it has no subject of its own.
+
+    `shared` holds the words from higher in the tree that govern each of these steps, such as "does not".
+    """
+    subject = grammar.subject_of(phrase)
+    parts = [part for part in phrase.children if part not in subject]
+    predicates = [] if phrase.label == "NP" else grammar.find_predicates(parts)
+    if not predicates:
+        yield from [(noun, [*shared, phrase])] if noun else read_noun(phrase.children or [phrase])
+        return
+    if subject and subject[0].text == "there":  # "There is a man..." is about the man
+        said = [inner for part in parts[predicates[0] :] for inner in part.children or [part]]
+        yield from read_default(Phrase.joining("S", [part for part in said if part.label not in VERBS]))
+        return
+    if subject:
+        noun = [part for name, _ in grammar.split_noun(subject) for part in name]
+
+    opening, adjuncts = grammar.split_adjuncts(parts[: predicates[0]], noun)
+    for adjunct in adjuncts:  # "After sitting down, ..."
+        yield from read_subordinate(adjunct, noun)
+    yield from (step for step in read_noun(subject) if step[1])  # "the dog that barks ..."
+    yield from read_predicates(parts, predicates, noun, [*shared, *opening])
+
+
+def read_predicates(parts: Parts, predicates: list[int], noun: Parts, shared: Parts) -> Steps:
+    """Algorithm 1's split of coordinated verbs. Each gets a copy of what they share, and its adjuncts follow it."""
+    conjuncts = [
+        (lead, predicate, *grammar.split_adjuncts([predicate, *rest], noun, start=1))
+        for lead, predicate, rest in grammar.conjuncts(parts, predicates)
+    ]
+    _, _, last_objects, _ = conjuncts[-1]
+    for lead, predicate, objects, adjuncts in conjuncts:
+        if any(part.text == "but" for part in lead):  # "is not walking but running"
+            shared = [part for part in shared if not NEGATION.fullmatch(part.text)]
+        if all(part.label in {"PRT", *SEPARATORS} for part in objects):  # "washes and dries the cup"
+            objects = [*objects, *last_objects]
+        governing = [*shared, *(part for part in lead if part.text not in ("and", "but")), *objects]
+        if not predicate.children:
+            yield noun, [*governing, predicate]
+        else:
+            steps = list(read_default(predicate, noun, governing))
+            yield from steps
+            noun = steps[-1][0]  # a clause without a subject goes on about the last one
+        for adjunct in adjuncts:
+            yield from read_subordinate(adjunct, noun)
+
+
+def read_noun(parts: Parts) -> Steps:
+    """A noun phrase is cut where its first clause begins, and its participles and relative clauses are steps."""
+    for noun, clauses in grammar.split_noun(parts):
+        if not clauses:
+            yield noun, ()
+        for clause in clauses:
+            yield from read_subordinate(clause, noun)
+
+
+def read_subordinate(part: Phrase, noun: Parts) -> Steps:
+    """A clause about `noun`. Its steps keep a "without" or a "before", and lose a "that" or a pronoun for the noun."""
+    clause = grammar.inner_clause(part) or part
+    around = [] if clause is part else [child for child in part.children if child is not clause]
+    around = [child for child in around if child.text not in ("that", "which", "who")]
+    pronoun = grammar.subject_of(clause)[:1]
+    rest = [child for child in clause.children if child not in pronoun]
+    yield from read_default(Phrase.joining(clause.label, rest), noun, around)
+
+
+READINGS: dict[str, Callable[[Phrase], Steps]] = {
+    "default": read_default,
+    "pseudo-code": read_pseudo_code,
+    "prose": read_prose,
+}
+
+
+def decompose(tree: Tree, reading: str = "default") -> list[SubPrompt]:
+    """Algorithm 1 on one sentence's tree, or on several under a ROOT. A sentence with no step is one noun."""
+    read, root, words = _reading(reading), Phrase.of(tree), tuple(tree.leaves())
+
+    def positions(parts: Parts) -> tuple[int, ...]:
+        return tuple(i for i in sorted(set(positions_of(parts))) if not is_mark(words[i]))
+
+    plan = []
+    for sentence in root.children if root.label in ("ROOT", "TOP", "") and root.children else [root]:
+        steps = [(positions(noun), positions(verb)) for noun, verb in list(read(sentence)) or [([sentence], ())]]
+        plan += [SubPrompt(words, noun, verb) for noun, verb in steps if noun or verb]
+    return plan
+
+
+class Planner:
+    """Eq. 1. `parser` is "builtin" or "benepar", and is loaded when first needed; `reading` is a key of READINGS."""
+
+    def __init__(self, parser: str = "builtin", reading: str = "default") -> None:
+        _reading(reading)
+        check_parser(parser)
+        self.parser, self.reading = parser, reading
+
+    def __call__(self, text: str) -> list[SubPrompt]:
+        return self.plan_many([text])[0]
+
+    def plan_many(self, texts: Sequence[str]) -> list[list[SubPrompt]]:
+        return [decompose(tree, self.reading) for tree in self.trees(texts)]
+
+    def trees(self, texts: Sequence[str]) -> list[Tree]:
+        """Each text's sentences under one ROOT. Each distinct sentence is parsed once."""
+        return parse_texts(texts, self.parser)
+
+
+def _reading(name: str) -> Callable[[Phrase], Steps]:
+    if name not in READINGS:
+        raise InputError(f"unknown reading '{name}': choose from {', '.join(READINGS)}")
+    return READINGS[name]

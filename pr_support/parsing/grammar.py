@@ -1,0 +1,158 @@
+"""Questions of grammar that the Planner asks of a tree: where are the subject and the verbs, and whom is a clause about?"""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from pr_support.parsing.phrases import (
+    ADVERBS,
+    AUXILIARY,
+    CLAUSES,
+    CONNECTIVE,
+    NOUNS,
+    SEPARATORS,
+    TAKES_GERUND,
+    VERBS,
+    Phrase,
+)
+
+Parts = Sequence[Phrase]
+
+
+def governor(parts: Parts, index: int) -> Phrase | None:
+    """The verb right before parts[index], adverbs aside. "Then" parts two verbs, unless the first is an auxiliary."""
+    before = [i for i in range(index) if parts[i].label not in ADVERBS]
+    if not before or (verb := parts[before[-1]]).label not in VERBS:
+        return None
+    return verb if is_auxiliary(verb) or all(part.text != "then" for part in parts[before[-1] : index]) else None
+
+
+def is_auxiliary(verb: Phrase) -> bool:
+    return verb.label in ("MD", "TO") or bool(AUXILIARY.fullmatch(verb.text))
+
+
+def is_complement(parts: Parts, index: int) -> bool:
+    """Whether parts[index] only completes the verb before it: "starts cutting", "gets pushed"."""
+    verb = governor(parts, index)
+    return verb is not None and (parts[index].form != "VBG" or bool(TAKES_GERUND.fullmatch(verb.text)))
+
+
+def find_predicates(parts: Parts) -> list[int]:
+    """Which of a phrase's parts are its main verbs, verb phrases or coordinated clauses."""
+    found: list[int] = []
+    has_verb = any(part.label in {"VP", *VERBS} for part in parts)
+    for index, part in enumerate(parts):
+        verb = governor(parts, index)
+        if (
+            verb
+            and is_auxiliary(verb)
+            and part.form
+            and part.label in {"VP", "UCP", "S", *VERBS}
+            and not subject_of(part)
+        ):
+            found[-1:] = [index]  # it takes the place of its auxiliary
+        elif part.label in {"VP", *VERBS} and not is_complement(parts, index):
+            found.append(index)
+        elif part.label in CLAUSES and part.form:
+            if not has_verb or (found and parts[index - 1].label == "CC" and part.form != "TO"):
+                found.append(index)
+    return found
+
+
+def subject_of(clause: Phrase) -> list[Phrase]:
+    """The last noun phrase before the verb, so never a fronted one, with any modifiers that the parser left beside it."""
+    if clause.label not in CLAUSES:
+        return []
+    before = clause.children
+    if clause.label not in ("SINV", "SQ"):  # these put their subject after a verb
+        before = tuple(takewhile(lambda part: part.label not in {"VP", *VERBS}, before))
+    starts = [index for index, part in enumerate(before) if part.label in {"WHNP", *NOUNS}]
+    if not starts:
+        return []
+    modifiers = takewhile(lambda part: part.label in ("PP", "ADJP", "PRN", "SBAR", ","), before[starts[-1] + 1 :])
+    return [before[starts[-1]], *modifiers]
+
+
+def conjuncts(parts: Parts, predicates: list[int]) -> Iterator[tuple[Parts, Phrase, Parts]]:
+    """Each predicate, with the parts that lead into it ("and then") and those that follow it (its objects)."""
+    starts = [predicates[0]]
+    for previous, index in zip(predicates, predicates[1:]):
+        separators = [i for i in range(previous + 1, index) if parts[i].label in SEPARATORS]
+        starts.append(max(separators, default=previous + 1 if parts[previous].children else index))
+    for start, index, end in zip(starts, predicates, [*starts[1:], len(parts)]):
+        yield parts[start:index], parts[index], parts[index + 1 : end]
+
+
+def inner_clause(part: Phrase) -> Phrase | None:
+    """The clause that a word such as "that" or "before" opens, or `part` itself if it is a clause."""
+    clause = part.child("S", "VP") if part.label in ("SBAR", "PP") else part
+    return clause if clause and clause.label in ("S", "VP", "RRC") and clause.form else None
+
+
+def is_adjunct(parts: Parts, index: int, noun: Parts) -> bool:
+    """Whether parts[index] is a further action of `noun`: "using a knife", "before leaving", "as he sits down"."""
+    part, clause = parts[index], inner_clause(parts[index])
+    if clause is None or part.label == "VP":
+        return False
+    if clause is part:
+        return not subject_of(part) and part.form in ("VBG", "VBN") and not is_complement(parts, index)
+    openers = part.children[: part.children.index(clause)]
+    if not any(CONNECTIVE.fullmatch(opener.text) for opener in openers):
+        return False
+    subject = subject_of(clause)
+    return not subject or refers_to(subject[0].text, noun, parts[:index])
+
+
+def refers_to(word: str, noun: Parts, earlier: Parts) -> bool:
+    """Whether `word` is a pronoun for `noun`. "It" and "they" rather mean an object, if the earlier parts have one."""
+    name = " ".join(part.text for part in noun)
+    if word == name or name in ("he", "she", "it", "they", "i", "we", "you"):
+        return word == name
+    nouns = [node for part in noun for node in part.preorder() if node.label in ("NN", "NNS")]
+    if word == "they" and nouns and nouns[0].label == "NNS":
+        return True
+    return word in ("he", "she") or (word in ("it", "they") and not any(part.label == "NP" for part in earlier))
+
+
+def split_adjuncts(parts: Parts, noun: Parts, start: int = 0) -> tuple[list[Phrase], list[Phrase]]:
+    """parts[start:] without their adjuncts, and those adjuncts, which may lie in a complement that has no subject."""
+    kept, adjuncts = [], []
+    for index, part in enumerate(parts[start:], start):
+        if is_adjunct(parts, index, noun):
+            adjuncts.append(part)
+        elif part.label in ("S", "VP") and part.children and not subject_of(part):
+            inner_kept, inner_adjuncts = split_adjuncts(part.children, noun)
+            kept.append(Phrase.joining(part.label, inner_kept))
+            adjuncts += inner_adjuncts
+        else:
+            kept.append(part)
+    return kept, adjuncts
+
+
+def split_noun(parts: Parts) -> list[tuple[list[Phrase], list[Phrase]]]:
+    """Each noun and the clauses about it. "A man standing and a dog that runs" has two; "a man and a dog" is one."""
+    groups: list[tuple[list[Phrase], list[Phrase]]] = [([], [])]
+    pieces = list(_pieces(parts))
+    for index, piece in enumerate(pieces):
+        noun, clauses = groups[-1]
+        clause = inner_clause(piece)
+        is_about_noun = clause and (is_adjunct([piece], 0, noun) or (piece.label != "PP" and not subject_of(clause)))
+        if is_about_noun and any(node.label in {"CD", *NOUNS} for part in noun for node in part.preorder()):
+            clauses.append(piece)
+        elif not clauses:
+            noun.append(piece)
+        elif pieces[index - 1].label in SEPARATORS and piece.label in {"DT", *NOUNS}:
+            groups.append(([piece], []))
+        elif piece.label not in SEPARATORS:
+            clauses[-1] = Phrase.joining("S", [Phrase.joining("S", [clauses[-1]]), piece])
+    return groups
+
+
+def _pieces(parts: Parts) -> Iterator[Phrase]:
+    """Open noun phrases as far as their own clauses. Prepositional phrases and possessives stay closed."""
+    for part in parts:
+        if part.label in ("NP", "NX", "PRN", "UCP", "FRAG") and part.form and not part.child("POS"):
+            yield from _pieces(part.children)
+        elif part.label == "SBAR" and part.child("SBAR") and not part.child("S"):
+            yield from _pieces(part.children)
+        else:
+            yield part

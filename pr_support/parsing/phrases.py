@@ -1,0 +1,71 @@
+"""A constituency tree whose nodes know their words' positions, and the few closed classes of English that plans need.
+
+Labels are the Penn Treebank's: NP noun phrase, VP verb phrase, PP prepositional phrase, S clause, SBAR subordinate
+clause, CC conjunction, VBG the -ing form, and so on.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from nltk import Tree
+
+CLAUSES = {"S", "SINV", "SQ", "SBARQ", "FRAG"}
+NOUNS = {"NP", "NX", "NML", "NN", "NNS", "NNP", "NNPS", "PRP", "EX"}
+VERBS = {"VB", "VBD", "VBG", "VBN", "VBP", "VBZ", "MD", "TO"}
+ADVERBS = {"ADVP", "RB", "PRT", "RP"}
+SEPARATORS = {"CC", "CONJP", ",", ":"}
+
+AUXILIARY = re.compile(r"be|am|is|are|was|were|been|being|ha(ve|s|d|ving)|do|does|did|'(s|re|m|ve|d)")
+NEGATION = re.compile(r"not|n't|never|no longer")
+# Verbs that an -ing form completes ("starts cutting"). After any other it is a second action ("stands eating").
+TAKES_GERUND = re.compile(
+    r"(start|begin|began|begun|keep|kept|continu|resum|stop|ceas|quit|finish|end|tr[yi]|attempt|avoid|enjoy|lik|practi[cs]"
+    r"|go|went|gone|seen|shown)[a-z]?(e|s|ed|ing)?"
+)
+# Words that open a further action ("before leaving"). Those that open a purpose or a comparison are not among them.
+CONNECTIVE = re.compile(r"after|before|while|whilst|when|as|until|till|once|upon|since|by|without|despite|(al)?though")
+
+
+@dataclass(frozen=True, eq=False)
+class Phrase:
+    label: str
+    positions: tuple[int, ...]
+    text: str  # in lower case
+    children: tuple["Phrase", ...] = ()  # a tagged word has none
+
+    @classmethod
+    def of(cls, tree: Tree | str, start: int = 0) -> "Phrase":
+        """Function tags are dropped, so NP-SBJ is NP."""
+        if isinstance(tree, str):
+            return cls("", (start,), tree.lower())
+        label = tree.label().split("-")[0] or tree.label()
+        if len(tree) == 1 and isinstance(tree[0], str):
+            return cls(label, (start,), tree[0].lower())
+        children = []
+        for child in tree:
+            children.append(cls.of(child, start))
+            start += len(children[-1].positions)
+        return cls.joining(label, children)
+
+    @classmethod
+    def joining(cls, label: str, children: list["Phrase"]) -> "Phrase":
+        return cls(label, positions_of(children), " ".join(child.text for child in children), tuple(children))
+
+    def preorder(self) -> Iterator["Phrase"]:
+        yield self
+        for child in self.children:
+            yield from child.preorder()
+
+    def child(self, *labels: str) -> "Phrase | None":
+        """The first child with one of these labels."""
+        return next((child for child in self.children if child.label in labels), None)
+
+    @property
+    def form(self) -> str:
+        """The tag of the first verb, or "" if there is none."""
+        return next((node.label for node in self.preorder() if node.label in VERBS), "")
+
+
+def positions_of(phrases: Iterable[Phrase]) -> tuple[int, ...]:
+    return tuple(position for phrase in phrases for position in phrase.positions)

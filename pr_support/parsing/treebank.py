@@ -1,0 +1,58 @@
+"""Read a treebank, and score trees against it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+from nltk import Tree
+
+from pr_support.errors import InputError
+
+UNSCORED_TAGS = {",", ":", ".", "``", "''"}  # as in EVALB's COLLINS.prm
+BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+
+
+def read_trees(folder: Path, split: str) -> list[Tree]:
+    """The trees of `folder`/*.`split`.ptb, one a line, with no function tags (NP-SBJ is NP)."""
+    trees = []
+    for path in sorted(folder.glob(f"*.{split}.ptb")):
+        try:
+            trees += [
+                Tree.fromstring(
+                    line,
+                    read_node=lambda label: label.split("-")[0] or label,
+                    read_leaf=lambda word: BRACKETS.get(word, word),
+                )
+                for line in path.read_text(encoding="utf-8-sig").splitlines()
+                if line.strip()
+            ]
+        except ValueError as error:
+            raise InputError(f"{path} must hold one tree a line, in UTF-8: {str(error).splitlines()[0]}") from error
+    if not trees:
+        raise InputError(f"{folder} has no trees in files named *.{split}.ptb")
+    return trees
+
+
+def brackets(tree: Tree, start: int = 0) -> Iterator[tuple[int, int, str]]:
+    """The start, end and label of every phrase below `tree`, outermost first."""
+    for child in tree:
+        end = start + len(child.leaves())
+        if isinstance(child[0], Tree):
+            yield start, end, child.label()
+            yield from brackets(child, start)
+        start = end
+
+
+def bracket_f1(truths: Sequence[Tree], guesses: Sequence[Tree]) -> float:
+    """Labelled bracket F1 in percent. Like EVALB, it skips the root and punctuation, and counts PRT as ADVP."""
+    matched = total = 0
+    for truth, guess in zip(truths, guesses, strict=True):
+        at = [0, *accumulate(tag not in UNSCORED_TAGS for _, tag in truth.pos())]
+        wanted, found = (
+            Counter((at[i], at[j], label.replace("PRT", "ADVP")) for i, j, label in brackets(tree) if at[i] < at[j])
+            for tree in (truth, guess)
+        )
+        matched += (wanted & found).total()
+        total += wanted.total() + found.total()
+    return 200 * matched / total

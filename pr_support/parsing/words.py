@@ -1,0 +1,50 @@
+"""Text as typed to words and sentences, split as the Penn Treebank splits them, and words back to text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from pr_support.errors import InputError
+
+MAX_WORDS = 400  # marks count as words
+MAX_CHARACTERS = 10_000
+
+PLAIN = str.maketrans("‘’ʼ`´“”„", "'''''\"\"\"", "\ufeff\u200b\u200e\u200f\u00ad")
+CLITIC = r"(?:n't|'(?:s|re|ve|ll|d|m))\b"
+WORD = re.compile(
+    rf"""(?:mrs?|ms|dr|vs|approx|e\.g|i\.e)\.  # a full stop that ends no sentence
+    | can(?=not\b) | \w+?(?=n't\b) | {CLITIC}
+    | \d+(?:[.,:/]\d+)+\w*
+    | \w+(?:-\w+|(?!{CLITIC})'\w+)*
+    | [.!?]+ | -+ | [,;:'"()\[\]{{}}]
+    | [^\w\s.!?,;:'"()\[\]{{}}-]+  # symbols stay together, since one emoji can be several""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def split_words(text: str) -> list[str]:
+    """ "It isn’t red." -> It, is, n't, red, and the full stop. Only spaces and invisible characters are dropped."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"the text {text[:40]!r}... has {len(text)} characters, and the limit is {MAX_CHARACTERS}")
+    if any(unicodedata.category(character) == "Cs" for character in text):
+        raise InputError(f"the text {text[:40]!a} is not valid UTF-8")
+    words = WORD.findall(unicodedata.normalize("NFKC", text.translate(PLAIN)))
+    if all(map(is_mark, words)):
+        raise InputError(f"the text {text[:40]!r} has no words" if words else "the text is empty")
+    if len(words) > MAX_WORDS:
+        raise InputError(f"the text {text[:40]!r}... has {len(words)} words and marks, and the limit is {MAX_WORDS}")
+    return words
+
+
+def is_mark(word: str) -> bool:
+    return not word.strip(".!?,;:'\"()[]{}-–—")
+
+
+def sentence_spans(words: Sequence[str]) -> list[slice]:
+    """Where the sentences are, without the marks around them. Capitals play no part, so letter case changes nothing."""
+    kinds = "".join("w" if not is_mark(word) else "." if word in ".;" or word[-1] in "!?" else "," for word in words)
+    return [slice(*match.span()) for match in re.finditer(r"w(?:,*w)*", kinds)]
+
+
+def join_words(words: Iterable[str]) -> str:
+    return re.sub(rf" (?={CLITIC})", "", " ".join(words), flags=re.IGNORECASE)
