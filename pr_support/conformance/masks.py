@@ -1,0 +1,81 @@
+"""§5.1's J and F, as the DAVIS and MeViS benchmarks define them, by brute force on a few drawn masks."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pr_support.conformance.report import Example, Failure, blaming
+
+Box = tuple[int, int, int, int]  # top, bottom, left, right
+BOUNDARY_TOLERANCE = 0.008  # of the frame's diagonal, rounded up to whole pixels
+
+
+class Case(NamedTuple):
+    """Each mask is the pixels that lie in an odd number of its boxes."""
+
+    about: str
+    first: list[Box]
+    second: list[Box]
+
+
+SQUARE = (10, 30, 10, 30)
+SIZES = [(48, 64), (200, 340)]  # tolerances of 1 and 4 pixels
+CASES = [
+    Case("equal masks", [SQUARE], [SQUARE]),
+    Case("masks far apart", [(2, 8, 2, 8)], [(30, 40, 40, 60)]),
+    Case("one mask inside the other", [SQUARE], [(10, 30, 10, 18)]),
+    Case("two empty masks, which score 1", [], []),
+    Case("an empty first mask", [], [SQUARE]),
+    Case("an empty second mask", [SQUARE], []),
+    Case("a hole, whose rim is boundary too", [SQUARE, (16, 24, 16, 24)], [SQUARE]),
+    Case("masks at the frame's edge, which is no boundary", [(0, 999, 0, 20)], [(0, 999, 0, 40)]),
+    *(Case(f"a shift of {d} to the right", [SQUARE], [(10, 30, 10 + d, 30 + d)]) for d in (1, 2, 4, 5)),
+    *(Case(f"a shift of {d} down and right", [SQUARE], [(10 + d, 30 + d, 10 + d, 30 + d)]) for d in (1, 3, 4)),
+]
+
+
+def region_similarity(a: np.ndarray, b: np.ndarray) -> float:
+    return float((a & b).sum() / (a | b).sum()) if (a | b).any() else 1.0
+
+
+def boundary(mask: np.ndarray) -> np.ndarray:
+    """[k, 2]: the pixels that differ from the neighbour to the right, below, or below and to the right."""
+    padded = np.pad(mask, (0, 1), mode="edge")
+    return np.argwhere((mask != padded[:-1, 1:]) | (mask != padded[1:, :-1]) | (mask != padded[1:, 1:]))
+
+
+def contour_accuracy(a: np.ndarray, b: np.ndarray) -> float:
+    first, second = boundary(a), boundary(b)
+    if not len(first) or not len(second):
+        return float(len(first) == len(second))
+    radius = math.ceil(BOUNDARY_TOLERANCE * math.hypot(*a.shape))
+    near = ((first[:, None] - second[None]) ** 2).sum(axis=-1) <= radius**2
+    precision, recall = near.any(axis=1).mean(), near.any(axis=0).mean()
+    return float(2 * precision * recall / (precision + recall)) if near.any() else 0.0
+
+
+def draw(boxes: list[Box], size: tuple[int, int]) -> np.ndarray:
+    mask = np.zeros(size, dtype=bool)
+    for top, bottom, left, right in boxes:
+        mask[top:bottom, left:right] ^= True
+    return mask
+
+
+def check_metric(rule: str, metric: Callable, reference: Callable[[np.ndarray, np.ndarray], float]) -> None:
+    """Each case as a video of one frame, then all of them as the frames of one video."""
+    for size in SIZES:
+        for video in [*([case] for case in CASES), CASES]:
+            a = np.stack([draw(case.first, size) for case in video])
+            b = np.stack([draw(case.second, size) for case in video])
+            about, first, second = video[0]
+            text = f"boxes (top, bottom, left, right) {first} and {second}"
+            if len(video) > 1:
+                about, text = "a video, whose frames are scored one by one", "every earlier case"
+            example = Example(f"{list(a.shape)} masks of {text}", (a, b))
+            with blaming(example):
+                got = np.atleast_1d(np.asarray(metric(a.copy(), b.copy()), dtype=float))
+            expected = np.array([reference(*frames) for frames in zip(a, b)])
+            if got.shape != expected.shape or not np.allclose(got, expected, rtol=0, atol=1e-4):
+                raise Failure(rule, f"for {about}: expected {expected.round(4)}, got {got.round(4)}", example)
