@@ -91,7 +91,7 @@ class Refiner(nn.Module):
         return self.residual(tokens) + along_tracks  # Eq. 4
 
     def forward(self, tokens: Tensor, nouns: Tensor, verbs: Tensor, num_steps: Tensor | None = None) -> Tensor:
-        """[b, t, n, c] tokens, [b, p, c] nouns and verbs -> [b, t, n, c]. Sample i takes its first num_steps[i] steps."""
+        """[b, t, n, c] tokens, [b, p, c] nouns and verbs -> [b, t, n, c]. Sample i takes num_steps[i] steps."""
         for p, rows in enumerate(self.running(tokens, nouns, verbs, num_steps)):
             refined = self.step(tokens[rows], nouns[rows, p], verbs[rows, p])
             tokens = refined if isinstance(rows, slice) else tokens.index_put((rows,), refined.to(tokens.dtype))
