@@ -52,14 +52,15 @@ def read_table(path: str | Path, columns: Sequence[str], optional: Sequence[str]
         if header.count(_label(column)) > 1:
             raise InputError(f"{path}, line {start}: two columns are named '{column}'")
 
+    width = max(place for place, label in enumerate(header) if label) + 1
     rows = []
     for line, cells in _records(path, lines, start, separator):
         where = f"{path}, line {line}"
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise InputError(
                 f"{where}: more cells than the header has; put quotes around text with {separator!r} in it"
             )
-        cells += [""] * (len(header) - len(cells))
+        cells += [""] * (width - len(cells))
         named = {column: cells[place] for column, place in places.items()}
         if any(cells) and not all(_label(named[column]) == _label(column) for column in columns):
             rows.append(Row(dict.fromkeys(optional, "") | named, line, where))
