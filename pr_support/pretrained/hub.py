@@ -1,9 +1,20 @@
 """Load a transformers model so that no weight is left random, or left unused, without an error."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pr_support.errors import InputError
+
+
+@contextmanager
+def named_errors(name: str) -> Iterator[None]:
+    """Report any failure to fetch or read the model `name` in one line."""
+    try:
+        yield
+    except Exception as error:  # the Hub client, safetensors and transformers share no narrower class
+        raise InputError(f"cannot load the weights '{name}': {str(error).strip().splitlines()[0]}") from error
 
 
 def load_whole(model_class: Any, name: str, harmless: str = "$^", **options: Any) -> Any:
@@ -12,12 +23,11 @@ def load_whole(model_class: Any, name: str, harmless: str = "$^", **options: Any
 
     logging.set_verbosity_error()  # the checks below replace transformers' load report
     logging.disable_progress_bar()
-    try:
+    source = None if "state_dict" in options else name
+    with named_errors(name):
         model, report = model_class.from_pretrained(
-            name, output_loading_info=True, ignore_mismatched_sizes=True, **options
+            source, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
-    except Exception as error:  # the Hub client, safetensors and transformers share no narrower class
-        raise InputError(f"cannot load the weights '{name}': {str(error).strip().splitlines()[0]}") from error
     faults = {
         "missing": report["missing_keys"],
         "unused": report["unexpected_keys"],

@@ -1,0 +1,136 @@
+"""Generated videos for RVOS: shapes that do chains of actions, in look-alike pairs that differ only in their order.
+
+A scene is built first and every object in it is then described, so nothing but the text says which one is meant.
+"""
+
+import random
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
+from pr_support.video import open_video
+
+SIDE = 64
+RADII = (5.0, 11.0)
+FRAMES_PER_ACTION = 2
+COLOURS = {"red": (230, 60, 50), "green": (60, 200, 80), "blue": (70, 110, 240), "yellow": (240, 210, 60)}
+FORMS = ("circle", "square", "triangle")
+ACTIONS = {  # the change in (x, y, radius), then wordings as (present, participle)
+    "left": ((-6, 0, 0), [("moves left", "moving left"), ("slides to the left", "sliding to the left")]),
+    "right": ((6, 0, 0), [("moves right", "moving right"), ("slides to the right", "sliding to the right")]),
+    "up": ((0, -6, 0), [("moves up", "moving up"), ("rises", "rising")]),
+    "down": ((0, 6, 0), [("moves down", "moving down"), ("falls", "falling")]),
+    "grow": ((0, 0, 2.5), [("grows", "growing"), ("gets bigger", "getting bigger")]),
+    "shrink": ((0, 0, -2.5), [("shrinks", "shrinking"), ("gets smaller", "getting smaller")]),
+}
+WORDINGS = (  # the opening, the form of the verbs, what stands between two of them, and before the last
+    ("the {} that ", 0, ", then ", " and then "),
+    ("the {} ", 0, ", ", " and "),
+    ("a {} ", 1, ", ", " and then "),
+    ("{} ", 1, ", then ", " and "),
+)
+HELD_OUT_WORDINGS = (("a {} that ", 0, ", ", " and then "), ("the {} ", 1, ", then ", " and then "))
+
+
+class Shape(NamedTuple):
+    colour: str
+    form: str
+    actions: list[str]
+    path: np.ndarray  # [t, 3]: x, y and radius
+
+
+def chain_pair(rng: random.Random, actions: list[str], length: int) -> list[list[str]]:
+    """Two different chains. With more than one action, they hold the same actions in another order."""
+    while True:
+        first = rng.choices(actions, k=length)
+        second = rng.sample(first, length) if length > 1 else rng.choices(actions)
+        if first != second and all(a != b for chain in (first, second) for a, b in zip(chain, chain[1:])):
+            return [first, second]
+
+
+def join_phrases(phrases: list[str], between: str, before_last: str) -> str:
+    return before_last.join(filter(None, [between.join(phrases[:-1]), phrases[-1]]))
+
+
+def _path(rng: random.Random, actions: list[str], frames: int) -> np.ndarray | None:
+    """The actions with rests between them, from a start that keeps the shape in view; None if there is none."""
+    rests = frames - 1 - FRAMES_PER_ACTION * len(actions)
+    moves = [np.tile(np.divide(ACTIONS[action][0], FRAMES_PER_ACTION), (FRAMES_PER_ACTION, 1)) for action in actions]
+    for _ in range(rests):
+        moves.insert(rng.randint(0, len(moves)), np.zeros((1, 3)))
+    path = np.concatenate([np.zeros((1, 3)), *moves]).cumsum(axis=0)
+    for axis in (2, 0, 1):
+        low, high = RADII if axis == 2 else (path[:, 2], SIDE - path[:, 2])
+        least, most = (low - path[:, axis]).max(), (high - path[:, axis]).min()
+        if least > most:
+            return None
+        path[:, axis] += least + (most - least) * rng.random() ** (3 if axis == 2 else 1)  # small shapes fit sooner
+    return path
+
+
+def _apart(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool((np.abs(a - b)[:, :2].max(axis=1) > a[:, 2] + b[:, 2] - 1).all())
+
+
+def make_scene(rng: random.Random, steps: tuple[int, int], frames: int, crossing: bool = False) -> list[Shape]:
+    """Two pairs of look-alikes. Unless `crossing`, no shape ever covers another."""
+    lengths = [rng.randint(*steps) for _ in range(2)]
+    while True:
+        scene: list[Shape] = []
+        for (colour, form), length in zip(rng.sample([(c, f) for c in COLOURS for f in FORMS], 2), lengths):
+            for actions in chain_pair(rng, list(ACTIONS), length):
+                for path in (_path(rng, actions, frames) for _ in range(20)):
+                    if path is not None and (crossing or all(_apart(path, other.path) for other in scene)):
+                        scene.append(Shape(colour, form, actions, path))
+                        break
+        if len(scene) == 4:
+            return rng.sample(scene, 4)
+
+
+def draw(scene: list[Shape]) -> tuple[np.ndarray, np.ndarray]:
+    """[t, h, w, 3] frames, and [t, h, w] labels that count the shapes from 1."""
+    centres = np.arange(SIDE, dtype=np.float32) + 0.5
+    labels = np.zeros((len(scene[0].path), SIDE, SIDE), np.uint8)
+    for label, shape in enumerate(scene, start=1):
+        x, y, radius = shape.path.T[..., None, None].astype(np.float32)
+        dx, dy = np.abs(centres - x) / radius, (centres[:, None] - y) / radius
+        if shape.form == "circle":
+            labels[dx**2 + dy**2 < 1] = label
+        elif shape.form == "square":
+            labels[(dx < 0.9) & (np.abs(dy) < 0.9)] = label
+        else:
+            labels[(2 * dx - 1 < dy) & (dy < 1)] = label
+    return np.array([(25, 25, 30), *(COLOURS[shape.colour] for shape in scene)], np.uint8).take(labels, 0), labels
+
+
+def describe(rng: random.Random, shape: Shape, held_out: bool = False) -> str:
+    opening, tense, between, before_last = rng.choice(WORDINGS + HELD_OUT_WORDINGS if held_out else WORDINGS)
+    phrases = [rng.choice(ACTIONS[action][1])[tense] for action in shape.actions]
+    return opening.format(f"{shape.colour} {shape.form}") + join_phrases(phrases, between, before_last)
+
+
+def _masks(labels: np.ndarray, objects: list[str], frames: list[int]) -> np.ndarray:
+    return labels[list(frames)] == np.array(objects, np.uint8)[:, None, None, None]
+
+
+def generate(part: str, count: int, steps: tuple[int, int] = (1, 4), crossing: bool = False) -> MaskSplit:
+    """`count` videos, which depend only on the arguments. Each part has its own; all but "train" add new wordings.
+
+    In training, one video in eight describes a shape that is not there, so that a model learns to find nothing.
+    """
+    rng, frames, videos = random.Random(part), FRAMES_PER_ACTION * steps[1] + 1, []
+    for index in range(count):
+        scene = make_scene(rng, steps, frames, crossing)
+        pixels, labels = draw(scene)
+        texts = [describe(rng, shape, held_out=part != "train") for shape in scene]
+        expressions = [Expression(str(k), text, (str(k + 1),)) for k, text in enumerate(texts)]
+        if part == "train" and index % 8 == 0:
+            looks = [(c, f) for c in COLOURS for f in FORMS if all((c, f) != shape[:2] for shape in scene)]
+            expressions[0] = Expression("0", describe(rng, Shape(*rng.choice(looks), *scene[0][2:])), ())
+        video, name = open_video(pixels), f"{part}-{index:04d}"
+        videos.append(
+            MaskVideo(name, video, video.frame_names, tuple(expressions), tuple(range(frames)), partial(_masks, labels))
+        )
+    return MaskSplit("generated", videos, has_masks=True, always_one_target=False)

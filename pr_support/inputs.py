@@ -1,0 +1,124 @@
+"""What users hand to a model, checked and brought into the form that it was trained on."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+from tqdm import tqdm
+
+from pr_support.errors import InputError
+from pr_support.video import Video, VideoSource, open_video
+
+MAX_KEY_FRAMES = 3000  # attention over time grows with the square of this
+MAX_TEXT_FRAMES = 100_000  # each holds N_f tokens in memory
+FEATURE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz")
+
+
+def as_texts(texts: Sequence[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise InputError(f"expected a list of texts, got one string: write [{texts!r}]")
+    texts = list(texts)
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise InputError("expected a list of one or more texts")
+    return texts
+
+
+def in_batches(texts: Sequence[str], doing: str, size: int = 1024) -> Iterator[list[str]]:
+    """The distinct texts, in sorted order so that similar ones share their sub-prompts, under a progress bar."""
+    distinct = sorted(set(texts))
+    with tqdm(total=len(distinct), desc=doing, unit="text", disable=len(distinct) < 500) as bar:
+        for start in range(0, len(distinct), size):
+            yield (some := distinct[start : start + size])
+            bar.update(len(some))
+
+
+def model_times(video: Video, fps: float) -> np.ndarray:
+    """Each frame's time, in frames of a model that runs at `fps`. Frames with no rate are taken to be at the model's."""
+    return np.arange(len(video), dtype=float) if video.times is None else np.array(video.times) * fps
+
+
+def nearest(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted number, the index of the closest of the ascending `values`."""
+    return np.searchsorted((values[1:] + values[:-1]) / 2, wanted)
+
+
+def oriented(size: tuple[int, int], video: Video) -> tuple[int, int]:
+    """The (h, w) that a video's frames are resized to: its longer side gets the longer of the two."""
+    return (size[1], size[0]) if video.size[0] > video.size[1] else (size[0], size[1])
+
+
+def as_tensor(frames: Iterable[np.ndarray]) -> Tensor:
+    return rearrange(torch.from_numpy(np.stack(list(frames))), "f h w c -> f c h w")
+
+
+class KeyFrames:
+    """The frames of a video that fall on a model's own rate. Only they reach the Refiner, whatever the video's rate."""
+
+    def __init__(self, source: VideoSource, fps: float | None, model_fps: float, size: tuple[int, int], texts: int):
+        self.video = open_video(source, fps)
+        self.size = oriented(size, self.video)
+        self.all_times = model_times(self.video, model_fps)
+        if self.all_times[-1] >= 1000 * MAX_KEY_FRAMES:
+            raise InputError(
+                f"{self.video.name} lasts {self.all_times[-1] / model_fps:.0f} s: cut it, or check its rate"
+            )
+        self.indices = np.unique(nearest(self.all_times, np.arange(math.floor(self.all_times[-1] + 0.01) + 1)))
+        self.times = torch.tensor(self.all_times[self.indices], dtype=torch.float32)
+        count = f"{self.video.name} has {len(self.indices):,} frames at the model's {model_fps:g} a second"
+        if len(self.indices) > MAX_KEY_FRAMES:
+            raise InputError(f"{count}, and the limit is {MAX_KEY_FRAMES:,}: cut it into shorter videos")
+        if len(self.indices) * texts > MAX_TEXT_FRAMES:
+            raise InputError(f"{count}, so the limit is {MAX_TEXT_FRAMES // len(self.indices)} texts at a time")
+
+    def chunks(self, device: torch.device) -> Iterator[Tensor]:
+        """uint8 [f, 3, h, w]: few enough frames for a CPU's cache, or enough to fill a GPU."""
+        at_once = max(1, (300_000 if device.type == "cpu" else 2_000_000) // math.prod(self.size))
+        frames = self.video.frames(self.indices, self.size)
+        while chunk := list(islice(frames, at_once)):
+            yield as_tensor(chunk).to(device)
+
+
+def clip_features(
+    source: Any, duration: float | None, shape: tuple[int, ...], extractor: dict[str, Any] | None
+) -> tuple[Tensor, float]:
+    """One video's [rows, ...] features and its duration, from an array, a file of features, or the video itself."""
+    if isinstance(source, str | Path) and Path(source).suffix.lower() in FEATURE_SUFFIXES:
+        from pr_support.features import Features
+
+        stored = Features(source)
+        if len(stored.names) > 1:
+            raise InputError(f"{source} holds {len(stored.names)} videos: name one with --video, or pass its array")
+        check_extractor(stored.extractor, extractor, source)
+        features, duration = stored[stored.names[0]], duration or stored.duration(stored.names[0])
+    elif isinstance(source, Tensor | np.ndarray) and source.ndim != 4:
+        features = source  # type: ignore[assignment]
+    elif extractor is None:
+        raise InputError("this model's features came from elsewhere, so it cannot read a video: give it such features")
+    else:
+        from pr_support.extraction import Extractor
+
+        video = open_video(source)
+        video = video if duration is None else open_video(video, len(video) / duration)
+        features, duration = Extractor.from_description(extractor)(video), video.duration
+
+    rows = torch.as_tensor(features)
+    if rows.shape[1:] != shape or not len(rows):
+        raise InputError(
+            f"the model reads features of shape [rows, {str(shape)[1:-1].rstrip(',')}], not {[*rows.shape]}"
+        )
+    if not rows.isfinite().all():
+        raise InputError("the features hold NaN or infinite values")
+    if duration is None or not 0 < duration < math.inf:
+        raise InputError("spans are in seconds, so these features need their video's duration, as a positive number")
+    return rows, duration
+
+
+def check_extractor(found: dict[str, Any] | None, expected: dict[str, Any] | None, source: object) -> None:
+    if found and expected and found["weights"] != expected["weights"]:
+        raise InputError(f"{source} was made with '{found['name']}', and the model trained on '{expected['name']}'")

@@ -1,0 +1,91 @@
+"""A forward pass over the modules of transformers' Mask2Former pixel decoder, with the same values and gradients.
+
+It differs in how deformable attention samples: four weighted lookups in one table, in place of `grid_sample`.
+Axes: f frames, s positions of all levels, c channels.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import pack, rearrange, repeat, unpack
+from torch import Tensor
+
+
+class Samples(NamedTuple):
+    """Facts about each of a position's (heads, levels, points) samples, which all layers share."""
+
+    x: Tensor  # [s, samples]: the position itself, in pixels of the sample's level
+    y: Tensor
+    width: Tensor  # [samples]: the size of the level
+    height: Tensor
+    pitch: Tensor  # [samples]: table rows from one line of the padded level to the next
+    origin: Tensor  # [samples]: the table row of the level's pixel (0, 0) for the sample's head
+
+
+def _samples(shapes: list[Any], heads: int, points: int, device: torch.device) -> Samples:
+    def each_sample(values: Any) -> Tensor:
+        return repeat(torch.as_tensor(values), "level -> (heads level points)", heads=heads, points=points).to(device)
+
+    centres = [[(torch.arange(side, device=device).double() + 0.5) / side for side in shape] for shape in shapes]
+    y, x = torch.cat([torch.cartesian_prod(*centre) for centre in centres]).T[..., None]
+    height, width = (each_sample(sides) for sides in zip(*shapes))
+    starts = each_sample([sum((h + 3) * (w + 3) for h, w in shapes[:level]) for level in range(len(shapes))])
+    head = repeat(torch.arange(heads, device=device), "heads -> (heads k)", k=len(shapes) * points)
+    origin = (starts + width + 3 + 1) * heads + head
+    return Samples(x * width - 0.5, y * height - 0.5, width, height, ((width + 3) * heads).int(), origin.int())
+
+
+def _deformable_attention(module: Any, tokens: Tensor, queries: Tensor, shapes: list[Any], at: Samples) -> Tensor:
+    frames, heads, bag = len(tokens), module.n_heads, module.n_levels * module.n_points
+    # With a border of zeros around each level, a sample outside it needs no test.
+    levels = [F.pad(level, (0, 0, 1, 2, 1, 2)) for level in unpack(module.value_proj(tokens), shapes, "f * c")]
+    table = rearrange(pack(levels, "f * c")[0], "f s (heads d) -> (f s heads) d", heads=heads).to(at.x.dtype)
+    first_rows = torch.arange(0, len(table), len(table) // frames, device=table.device, dtype=torch.int32)
+
+    offset_x, offset_y = rearrange(module.sampling_offsets(queries), "f s (samples xy) -> xy f s samples", xy=2)
+    x, y = (at.x + offset_x).clamp(min=-1).minimum(at.width), (at.y + offset_y).clamp(min=-1).minimum(at.height)
+    left, top = x.detach().nan_to_num().floor(), y.detach().nan_to_num().floor()
+    rows = at.origin + first_rows[:, None, None] + top.int() * at.pitch + left.int() * heads
+    weights = module.attention_weights(queries).unflatten(-1, (heads, bag)).softmax(-1).flatten(-2)
+
+    def look_up(rows: Tensor, weights: Tensor) -> Tensor:
+        return F.embedding_bag(rows.reshape(-1, bag), table, per_sample_weights=weights.reshape(-1, bag), mode="sum")
+
+    lower, across = weights * (y - top), x - left
+    total = None
+    for line, weight in ((rows, weights - lower), (rows + at.pitch, lower)):
+        right = weight * across
+        pair = look_up(line, weight - right).add_(look_up(line + heads, right))
+        total = pair if total is None else total.add_(pair)
+    return module.output_proj(rearrange(total, "(f s heads) d -> f s (heads d)", f=frames, heads=heads))
+
+
+def flat_positions(embedder: Any, level: Tensor, dtype: torch.dtype) -> Tensor:
+    """The sine positions of an [f, c, h, w] level: [1, h·w, c]."""
+    return rearrange(embedder(level[:1].shape, level.device, dtype), "1 c h w -> 1 (h w) c")
+
+
+def decode_pixels(decoder: Any, maps: list[Tensor]) -> list[Tensor]:
+    """Swin's four maps -> three levels from coarse to fine, then the mask features. All are [f, c, h, w]."""
+    maps = [x.contiguous(memory_format=torch.channels_last) for x in maps]
+    dtype = decoder.level_embed.dtype
+    levels = [project(x) for project, x in zip(decoder.input_projections, reversed(maps))]
+    tokens, shapes = pack([rearrange(level, "f c h w -> f h w c") for level in levels], "f * c")
+    positions = [flat_positions(decoder.position_embedding, level, dtype) for level in levels]
+    position = torch.cat([sines + embedding for sines, embedding in zip(positions, decoder.level_embed)], dim=1)
+    first = decoder.encoder.layers[0].self_attn
+    at = _samples(shapes, first.n_heads, first.n_points, tokens.device)
+    at = at._replace(x=at.x.to(dtype), y=at.y.to(dtype), width=at.width.to(dtype), height=at.height.to(dtype))
+
+    for layer in decoder.encoder.layers:
+        attended = _deformable_attention(layer.self_attn, tokens, tokens + position, shapes, at)
+        tokens = layer.self_attn_layer_norm(tokens + attended)
+        tokens = layer.final_layer_norm(tokens + layer.fc2(layer.fc1(tokens).relu_()))
+
+    levels = [rearrange(level.contiguous(), "f h w c -> f c h w") for level in unpack(tokens, shapes, "f * c")]
+    finest = levels[-1]
+    finer_maps = reversed(maps[: decoder.num_fpn_levels])
+    for lateral, output, x in zip(decoder.lateral_convolutions, decoder.output_convolutions, finer_maps):
+        finest = output(lateral(x) + F.interpolate(finest, x.shape[-2:], mode="bilinear"))
+    return [*levels, decoder.mask_projection(finest)]

@@ -1,0 +1,47 @@
+"""Batches for VTG: each video's pooled clip features, and its queries' spans as fractions of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from pr_support.batches import Batches, BoundedCache, Sample, SpanBatch
+from pr_support.datasets.vtg import SpanVideo
+
+
+@dataclass
+class Labelled(Sample):
+    clips: Tensor
+    spans: list[Tensor]
+
+
+class SpanBatches(Batches):
+    """`pooled` reads a video's [t, ...] clips by its name."""
+
+    def __init__(
+        self, videos: Sequence[SpanVideo], pooled: Callable[[str], Tensor], settings: Any, device: torch.device
+    ) -> None:
+        super().__init__([len(video.queries) for video in videos], settings.batch, settings.texts, settings.seed)
+        self.videos, self.pooled, self.device = videos, pooled, device
+        self.cache = BoundedCache(settings.cache_gb / max(1, settings.workers))
+
+    def sample(self, video: int, texts: list[int], rng: np.random.Generator) -> Labelled:
+        source = self.videos[video]
+        (clips,) = self.cache.get(video) or [self.pooled(source.name)]
+        self.cache.offer(video, [clips])
+        queries = [source.queries[index] for index in texts]
+        spans = [torch.tensor(query.spans) / source.duration for query in queries]
+        return Labelled(source.name, [query.text for query in queries], None, clips, spans)
+
+    def collate(self, samples: list[Labelled]) -> SpanBatch:
+        owners = [index for index, sample in enumerate(samples) for _ in sample.texts]
+        return SpanBatch(
+            clips=torch.stack([sample.clips for sample in samples]).to(self.device),
+            owners=torch.tensor(owners, device=self.device),
+            texts=[text for sample in samples for text in sample.texts],
+            spans=pad_sequence([x for sample in samples for x in sample.spans], batch_first=True).to(self.device),
+        )
