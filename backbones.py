@@ -120,7 +120,7 @@ class Objects(NamedTuple):
 
 
 class ObjectBackbone(nn.Module):
-    """Mask2Former. Language enters only at its queries, so the pixel path runs once for all of a video's expressions."""
+    """Mask2Former. Language enters only at its queries, so the pixel path runs once for all a video's expressions."""
 
     def __init__(self, segmenter: Segmenter, heads: int, language_at_queries: bool) -> None:
         super().__init__()
@@ -204,7 +204,7 @@ def pool_clips(features: Tensor, clips: int) -> Tensor:
 class ClipBackbone(nn.Module):
     """Pooled clip features -> [b, t, n, c] tokens. `shape` is one clip's: (d,), or (n, d) if it has a spatial axis.
 
-    A flat vector is cut into `tokens` pieces. Nothing downstream sees their order, so each is lifted by its own weights.
+    A flat vector is cut into `tokens` pieces. Nothing later sees their order, so each is lifted by its own weights.
     """
 
     def __init__(self, shape: Sequence[int], tokens: int, dim: int, dropout: float) -> None:

@@ -75,7 +75,7 @@ def micro_batches(samples: list[Sample], size: int) -> list[list[Sample]]:
 
 
 class BoundedCache(dict):
-    """Tensors that are kept until `gigabytes` are full. An epoch visits everything once, so evicting would gain nothing.
+    """Tensors that are kept until `gigabytes` are full. An epoch visits everything once, so evicting gains nothing.
 
     It lives in memory for one run, in which what it holds is frozen, so it is never stale.
     """

@@ -39,7 +39,7 @@ def in_batches(texts: Sequence[str], doing: str, size: int = 1024) -> Iterator[l
 
 
 def model_times(video: Video, fps: float) -> np.ndarray:
-    """Each frame's time, in frames of a model that runs at `fps`. Frames with no rate are taken to be at the model's."""
+    """Each frame's time, in frames of a model that runs at `fps`. Frames with no rate are taken to be at that."""
     return np.arange(len(video), dtype=float) if video.times is None else np.array(video.times) * fps
 
 
@@ -84,18 +84,27 @@ class KeyFrames:
             yield as_tensor(chunk).to(device)
 
 
+def _holds_features(path: Path) -> bool:
+    return any(file.suffix.lower() in FEATURE_SUFFIXES for file in (path.iterdir() if path.is_dir() else [path]))
+
+
 def clip_features(
-    source: Any, duration: float | None, shape: tuple[int, ...], extractor: dict[str, Any] | None
+    source: Any,
+    duration: float | None,
+    shape: tuple[int, ...],
+    extractor: dict[str, Any] | None,
+    name: str | None = None,
 ) -> tuple[Tensor, float]:
-    """One video's [rows, ...] features and its duration, from an array, a file of features, or the video itself."""
-    if isinstance(source, str | Path) and Path(source).suffix.lower() in FEATURE_SUFFIXES:
+    """One video's [rows, ...] features and its duration, from an array, stored features, or the video itself."""
+    if isinstance(source, str | Path) and _holds_features(Path(source)):
         from pr_support.features import Features
 
         stored = Features(source)
-        if len(stored.names) > 1:
+        if name is None and len(stored.names) > 1:
             raise InputError(f"{source} holds {len(stored.names)} videos: name one with --video, or pass its array")
         check_extractor(stored.extractor, extractor, source)
-        features, duration = stored[stored.names[0]], duration or stored.duration(stored.names[0])
+        name = name or stored.names[0]
+        features, duration = stored[name], stored.duration(name) if duration is None else duration
     elif isinstance(source, Tensor | np.ndarray) and source.ndim != 4:
         features = source  # type: ignore[assignment]
     elif extractor is None:

@@ -1,4 +1,4 @@
-"""Masks for videos of any length. None exists until the Refiner has seen every frame, so their features wait on disk."""
+"""Masks for videos of any length. None exists until the Refiner has seen every frame, so features wait on disk."""
 
 import shutil
 import tempfile

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from pr_support.datasets.masks import MaskVideo
 from pr_support.drawing_masks import overlay, spread
@@ -55,10 +57,10 @@ def draw_masks(videos: Sequence[MaskVideo], segment: Segment, path: Path, rows: 
     save(figure, path)
 
 
-def along_timeline(spans: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def along_timeline(spans: Tensor, scores: Tensor) -> np.ndarray:
     """[s, 2] spans in clips and their [s] scores -> for each clip, the best score of a span that covers it."""
-    clips = np.arange(spans.max())
-    return (scores[:, None] * ((spans[:, :1] <= clips) & (clips < spans[:, 1:]))).max(axis=0)
+    clips = torch.arange(int(spans.max()), device=spans.device)
+    return (scores[:, None] * ((spans[:, :1] <= clips) & (clips < spans[:, 1:]))).amax(0).cpu().numpy()
 
 
 def draw_timelines(rows: Sequence[tuple[str, float, np.ndarray, Sequence[Any], Sequence[Any]]], path: Path) -> None:

@@ -46,7 +46,7 @@ def total(values: Sequence[Any]) -> list[float]:
 def mean_scores(
     videos: Sequence[Any], score: Callable[[Sequence[Any]], tuple[dict[str, float], int]]
 ) -> dict[str, float]:
-    """Share the videos out. `score` gives the means of some videos, and the number of texts that they are taken over."""
+    """Share the videos out. `score` gives the means of some videos, and the number of texts behind them."""
     scores, texts = score(videos[rank() :: count()] if len(videos) >= count() else videos)
     *sums, all_texts = total([*(value * texts for value in scores.values()), texts])
     return {name: value / all_texts for name, value in zip(scores, sums)}

@@ -11,6 +11,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pr_support.batches import Batches, BoundedCache, Sample, SpanBatch
 from pr_support.datasets.vtg import SpanVideo
+from pr_support.errors import InputError
+
+
+def count_rows(features: Any, names: Sequence[str]) -> tuple[tuple[int, ...], list[int]]:
+    """The shape of one row, which all videos must share, and each one's rows. Damage shows here, before training."""
+    shapes = {name: features[name].shape for name in names}
+    for name, shape in shapes.items():
+        if shape[1:] != (first := shapes[names[0]])[1:]:
+            raise InputError(f"the features of '{name}' have shape {shape}, and those of '{names[0]}' {first}")
+    return first[1:], [shape[0] for shape in shapes.values()]
 
 
 @dataclass

@@ -61,7 +61,7 @@ def make_optimiser(model: nn.Module, settings: Training) -> torch.optim.Optimize
 
 
 def accumulate(model: Any, batches: Batches, samples: list[Sample], texts: int, size: int, seed: int) -> dict[str, Any]:
-    """Add this process's share of the gradient of the mean loss over `texts` texts, and return its share of each loss."""
+    """Add this process's share of the gradient of the mean loss over `texts` texts, and return that of each loss."""
     losses: dict[str, Any] = {}
     parts = micro_batches(samples, size)
     for part in parts:

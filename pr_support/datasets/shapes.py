@@ -5,6 +5,7 @@ A scene is built first and every object in it is then described, so nothing but 
 
 import random
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ def chain_pair(rng: random.Random, actions: list[str], length: int) -> list[list
     while True:
         first = rng.choices(actions, k=length)
         second = rng.sample(first, length) if length > 1 else rng.choices(actions)
-        if first != second and all(a != b for chain in (first, second) for a, b in zip(chain, chain[1:])):
+        if first != second and all(a != b for chain in (first, second) for a, b in pairwise(chain)):
             return [first, second]
 
 
