@@ -25,8 +25,11 @@ __all__ = [
 ]
 
 
-def check_refiner(make: Callable[[int], nn.Module], *, dim: int = 48, seed: int = 0) -> Report:
-    """Eq. 2-4. `make(dim)` returns a module: [b, t, n, c] tokens, [b, p, c] nouns and verbs -> [b, t, n, c]."""
+def check_refiner(make: Callable[[int], nn.Module], *, dim: int = 96, positions: bool = True, seed: int = 0) -> Report:
+    """Eq. 2-4. `make(dim)` returns a module: [b, t, n, c] tokens, [b, p, c] nouns and verbs -> [b, t, n, c].
+
+    If the module encodes no positions in space or time, `positions=False` adds a stricter test of its reshapes.
+    """
     report = Report("Refiner")
     with report.recording(), probing(make, dim, seed) as probe:
         probe.check_repeatable()
@@ -34,6 +37,8 @@ def check_refiner(make: Callable[[int], nn.Module], *, dim: int = 48, seed: int 
         for check in (stages.check_stages, recurrence.check_residual, recurrence.check_chain):
             with report.recording():
                 check(probe)
+        if not positions:
+            stages.check_equivariance(probe)
     return report
 
 

@@ -70,7 +70,7 @@ class Probe:
                 weight += torch.empty_like(weight).uniform_(0.2, 0.4)
 
     def check_repeatable(self) -> None:
-        inputs = self.draw()
+        inputs = self.draw(steps=2)
         first, second = self(*inputs), self(*inputs)
         if not first.isfinite().all():
             raise Failure("Interface", "the output holds NaN or infinity", inputs.example())

@@ -6,7 +6,7 @@ import torch
 from einops import rearrange, reduce
 from torch import Tensor
 
-from pr_support.conformance.probe import FRAMES, TOKENS, Inputs, Probe
+from pr_support.conformance.probe import FRAMES, TOKENS, TOLERANCE, Inputs, Probe, distance
 from pr_support.conformance.report import Failure
 from pr_support.conformance.tracing import Dependence, differs, record, trace
 
@@ -26,6 +26,20 @@ def check_stages(probe: Probe) -> None:
     step.check_phrases(spatial)
     step.check_untied(spatial)
     step.check_softmax()
+
+
+def check_equivariance(probe: Probe) -> None:
+    """Without positions, attention cannot tell one place in a sequence from another."""
+    inputs = probe.draw()
+    out = probe(*inputs)
+    for rule, axis, name in [(SPACE, 2, "tokens of every frame"), (TIME, 1, "frames")]:
+        order = torch.tensor([1, 2, 0, *range(3, out.shape[axis])], device=out.device)
+        permuted = probe(*inputs._replace(tokens=inputs.tokens.index_select(axis, order)))
+        if distance(permuted, out.index_select(axis, order)) > TOLERANCE:
+            seen = f"reordering the {name} as {order.tolist()} does not reorder the output alike"
+            raise Failure(
+                rule, f"{seen}: a reshape scrambles heads and tokens, or there are positions", inputs.example()
+            )
 
 
 class Step:
@@ -98,7 +112,8 @@ class Step:
         if has_verb and not has_noun:
             self.fail(noun_rule, "spatial attention sees the verb and not the noun: noun and verb are swapped")
         if has_verb:
-            self.fail(noun_rule, "spatial attention sees the verb as well as the noun")
+            seen = "the first value to mix a whole frame depends on the verb as well as the noun"
+            self.fail(noun_rule, f"{seen}: both phrases guide this stage, or a reshape into heads scrambles tokens")
         if not has_noun:
             self.fail(noun_rule, "the noun joins the tokens only after spatial attention")
         if not any(self.results[index].verb.any() for index in self.framewise):

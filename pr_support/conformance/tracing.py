@@ -55,7 +55,8 @@ class Dependence:
     def on_one(self, axis: int) -> Tensor:
         """[e]: does the element depend on one whole frame (axis 0) or track (axis 1), and on no other token?"""
         touched, whole = self.tokens.any(dim=1 - axis), self.tokens.all(dim=1 - axis)
-        return (touched.sum(dim=0) == 1) & whole.any(dim=0)
+        # A value that ReLU has set to zero responds to an arbitrary part of what it depends on.
+        return (touched.sum(dim=0) == 1) & whole.any(dim=0) & (self.operation.values != 0)
 
 
 def differs(a: Tensor, b: Tensor) -> Tensor:

@@ -92,6 +92,14 @@ class Causal(Bare):
         return F.scaled_dot_product_attention(self.q(x), self.k(x), self.v(x), is_causal=True)
 
 
+class HeadsMergedWithoutTranspose(Bare):
+    """Only `positions=False` finds this one: from outside, it looks like a layer with positions."""
+
+    def forward(self, x, phrase):
+        q, k, v = (rearrange(f(join(x, phrase)), "s l (h d) -> s h l d", h=4) for f in (self.q, self.k, self.v))
+        return F.scaled_dot_product_attention(q, k, v).reshape(x.shape)
+
+
 def causal(dim, layer):
     module = Plain(dim, layer)
     module.t = Causal(dim)
@@ -138,7 +146,7 @@ FAULTY = {
     "space, then joint": (replacing(time=joint), "Eq. 3", "joint"),
     "tied": (tied, "Eq. 2-3", "are tied"),
     "causal": (causal, "Eq. 3", "masked"),
-    "softmax over queries": (lambda dim, _: Plain(dim, SoftmaxOverQueries), "Eq. 2", "wrong axis"),
+    "softmax over queries": (lambda dim, layer: Plain(dim, SoftmaxOverQueries), "Eq. 2", "wrong axis"),
     "no residual": (step(lambda m, x, n, v: m.time(m.space(x, n), v)), "Eq. 4", "residual is missing"),
     "residual without W": (step(lambda m, x, n, v: x + m.time(m.space(x, n), v)), "Eq. 4", "without W"),
     "W is not learnable": (frozen_w, "Eq. 4", "without W"),
