@@ -47,7 +47,7 @@ def layer_vectors() -> dict[str, Tensor]:
     """This project's Refiner, with the input and output of each of its modules."""
     saved, refiner = draw_inputs(), Refiner(DIM, HEADS, expansion=2)
     for weight in refiner.parameters():
-        weight += 0.2 * torch.randn_like(weight)
+        weight.add_(0.2 * torch.randn_like(weight))
     saved |= {f"weights.{name}": weight for name, weight in refiner.double().state_dict().items()}
     names = {module: name for name, module in refiner.named_modules() if name}
     seen: dict[str, Tensor] = {}

@@ -67,7 +67,7 @@ class Probe:
             if weight.squeeze().ndim > 1:
                 weight.normal_(std=GAIN * weight.squeeze()[0].numel() ** -0.5)
             else:  # a scale, gate or bias, which must not land on zero
-                weight += torch.empty_like(weight).uniform_(0.2, 0.4)
+                weight.add_(torch.empty_like(weight).uniform_(0.2, 0.4))
 
     def check_repeatable(self) -> None:
         inputs = self.draw(steps=2)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from pr_support.conformance.probe import TOLERANCE, Inputs, Probe, distance
 from pr_support.conformance.report import Failure
@@ -13,7 +14,8 @@ PLAN_LENGTHS = (2, 3, 8)
 
 def square_blocks(probe: Probe) -> Iterator[Tensor]:
     """Every C x C view of a weight. W may be a matrix, a 1x1 convolution or part of a larger matrix."""
-    for weight in probe.weights:
+    computed = [getattr(m, name) for m in probe.module.modules() for name in getattr(m, "parametrizations", ())]
+    for weight in sorted([*probe.weights, *computed], key=torch.numel):
         matrices = weight.squeeze()
         if matrices.ndim in (2, 3) and all(size % probe.dim == 0 for size in matrices.shape[-2:]):
             for matrix in matrices if matrices.ndim == 3 else [matrices]:
@@ -21,6 +23,7 @@ def square_blocks(probe: Probe) -> Iterator[Tensor]:
                     yield from rows.split(probe.dim, dim=1)
 
 
+@parametrize.cached()  # so that a W computed from other weights, as by weight_norm, can be changed too
 def residual_positions(probe: Probe) -> Tensor | None:
     """What W sees beside the tokens: zeros, or positions that were added to them. None if no weight acts as W.
 

@@ -171,6 +171,12 @@ class SharedPhraseProjection(Plain):
         return super().forward(x, *self.phrase(torch.stack([nouns, verbs])))
 
 
+def normalised_w(dim):
+    module = Plain(dim)
+    nn.utils.parametrizations.weight_norm(module.w)
+    return module
+
+
 FAITHFUL = {
     "bare": Plain,
     "sharp": lambda dim: Plain(dim, Unscaled),
@@ -184,5 +190,6 @@ FAITHFUL = {
     "masked": Masked,
     "positions once": PositionsOnce,
     "shared phrase projection": SharedPhraseProjection,
+    "normalised W": normalised_w,
     "frozen float64": lambda dim: Plain(dim, Multihead).double().requires_grad_(False),
 }
