@@ -129,7 +129,8 @@ def extract(videos: Iterable[VideoSource], out: str | Path, extractor: Extractor
     if not opened:
         raise InputError(f"{out}: there are no videos to extract features from")
 
-    with whole(out) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
+    # Through a Python file and without a chunk cache, a full disk is an OSError. Otherwise HDF5 crashes as it closes.
+    with whole(out) as partial, partial.open("w+b") as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
         file.attrs["extractor"] = json.dumps(extractor.description)
         for video in tqdm(opened.values(), desc="extracting", unit="video", disable=None):
             for rows in extractor.batches(video):

@@ -106,7 +106,7 @@ class Features:
             if path.suffix.lower() == ".npy":
                 yield where, {"features": np.lib.format.open_memmap(path, mode="r")}, {}
             elif path.suffix.lower() == ".npz":
-                with np.lib.npyio.NpzFile(path) as arrays:
+                with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
                     yield where, arrays, json.loads(arrays["metadata_json"].item()) if "metadata_json" in arrays else {}
             else:
                 with h5py.File(path) as file:

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,3 +94,17 @@ def test_a_video_that_fails_midway_leaves_no_file(tmp_path, extractor):
     with pytest.raises(InputError, match=r"1\.png"):
         extract([open_video(FRAMES, fps=5), open_video(frames, fps=1)], tmp_path / "features.h5", extractor)
     assert list(tmp_path.iterdir()) == [frames]
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_full_disk_is_an_ordinary_error_and_leaves_no_file(tmp_path):
+    resource = pytest.importorskip("resource")
+    wide = SimpleNamespace(description={}, batches=lambda video: [np.ones((16, 4096))] * 200)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            extract([open_video(FRAMES, fps=5)], tmp_path / "features.h5", wide)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

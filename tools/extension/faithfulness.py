@@ -35,13 +35,14 @@ IRREGULAR = _by_first(
     eat ate eaten, fall fell fallen, feed fed, fight fought, flee fled, fly flew flown, get got, give gave given,
     go goes went gone, hang hung, hide hid hidden, hold held, lead led, lie lay lain, make made, ride rode ridden,
     rise rose risen, run ran, shake shook, sit sat, sleep slept, slide slid, spin spun, stand stood, swim swam,
-    swing swung, take took taken, throw threw thrown, wear wore worn"""
+    swing swung, take took taken, throw threw thrown, wear wore worn, begin began begun, keep kept, stick stuck,
+    overtake overtook overtaken"""
 )
 NEGATIONS = _by_first("not no never without neither nor none")
 FUNCTION_WORDS = _by_first(
     """a an the this that these those one it its he his she her they their who which is are was were be been being am
-    has have had having do does did can will and or but then also still just first finally while as after before at by
-    for from in of on to with"""
+    has have had having do does did can could will would and or but then later also still just first finally while as
+    after before at by for from in of on to with"""
 )
 USUAL_FORMS = IRREGULAR | NUMBERS | DIRECTIONS | COLOURS
 STEMMER = PorterStemmer()

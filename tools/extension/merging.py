@@ -38,7 +38,7 @@ def choose_groups(video: MaskVideo, per_expression: int, seed: int) -> list[tupl
     for expression in video.expressions:
         if expression.objects:  # two expressions that mean nothing need not describe the same thing
             targets[frozenset(expression.objects)].setdefault(tuple(words(expression.text)), expression)
-    groups = []
+    groups: list[tuple[Expression, ...]] = []
     for wordings in targets.values():
         for first in wordings.values():
             others = [other for other in wordings.values() if other is not first]

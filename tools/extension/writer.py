@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from tqdm import tqdm
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -32,6 +33,8 @@ def write(groups: Sequence[Sequence[str]], name: str, batch_size: int = 16) -> l
         raise InputError(f"'{name}' has no chat template; choose an instruction-tuned model")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
 
+    endings = {*tokenizer.all_special_ids, *np.ravel(model.generation_config.eos_token_id)}
+
     merged = []
     for start in tqdm(range(0, len(groups), batch_size), desc="writing", unit="batch", disable=None):
         batch = groups[start : start + batch_size]
@@ -46,7 +49,7 @@ def write(groups: Sequence[Sequence[str]], name: str, batch_size: int = 16) -> l
         # Some models' settings penalise words of the prompt, which are the very words to keep.
         output = model.generate(**prompts, max_new_tokens=limit, do_sample=False, repetition_penalty=1.0)
         for reply in output[:, prompts.input_ids.shape[1] :].tolist():
-            ended = reply[-1] in tokenizer.all_special_ids
+            ended = reply[-1] in endings
             merged.append(tokenizer.decode(reply, skip_special_tokens=True).strip(' \n"') if ended else "")
     return merged
 
