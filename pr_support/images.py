@@ -15,6 +15,7 @@ Size = tuple[int, int]  # h, w
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_SIDE = 8192
 ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # the last bytes of a whole JPEG and of a whole PNG
+WHITE_FIRST = (b"\xff\xff\xff", b"\xff\xff\xff\0\0\0")  # palettes that an optimiser may give a black-and-white mask
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -98,7 +99,8 @@ def read_labels(path: Path, by_colour: bool = False) -> np.ndarray:
     with open_image(path) as image:
         if by_colour:
             return colour_codes(image)
-        if image.mode == "1":
+        white_first = image.mode == "P" and bytes(image.getpalette() or ()) in WHITE_FIRST
+        if image.mode == "1" or white_first:
             return np.asarray(image.convert("L"))
         if len(image.getbands()) == 1:
             return np.asarray(image)

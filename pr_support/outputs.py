@@ -20,11 +20,17 @@ def whole(path: str | Path, replace: bool = False) -> Iterator[Path]:
         raise InputError(f"{path} is the current folder or holds it: choose a new folder")
     target.parent.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
+    draft, previous = staging / target.name, staging / f"{target.name}.old"
     try:
-        draft = staging / target.name
         yield draft
         if draft.is_dir() and target.exists():  # a rename replaces a file with a file, but no folder that has content
-            target.rename(staging / f"{target.name}.old")
+            target.rename(previous)
         os.replace(draft, target)
+    except OSError as error:
+        if error.errno and error.filename is None:  # a failed write does not say which file it was
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
+        if previous.exists() and not target.exists():
+            previous.rename(target)
         shutil.rmtree(staging, ignore_errors=True)

@@ -48,7 +48,7 @@ class VideoFile(Video):
             self.seeks = container.format.name.startswith(EXACT_SEEKING)
             self.keyframes = [0, *(index for index, (_, _, key) in enumerate(shown) if key and self.seeks)]
         with self.opened() as (container, stream):
-            check_size((stream.height, stream.width), path)
+            check_size((stream.codec_context.height, stream.codec_context.width), path)
             if (first := next(container.decode(stream), None)) is None:
                 raise InputError(f"{path} is damaged: no frame can be decoded")
             self.turns = round(first.rotation / 90) % 4
@@ -66,8 +66,12 @@ class VideoFile(Video):
             return end < float((stream.frames - 1) * (stream.time_base or 0))
         if container.format.name.startswith("matroska") and container.duration:
             with self.opened() as (again, _):  # the promise is for the longest stream, which may be the sound
-                stops = (((p.pts or 0) + (p.duration or 0)) * p.time_base for p in again.demux() if p.size)
-                return max(end, float(max(stops))) < container.duration / av.time_base - 0.1
+                start = 0.0  # sound may begin before 0
+                for packet in again.demux():
+                    if packet.pts is not None:
+                        start = min(start, float(packet.pts * packet.time_base))
+                        end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            return end - start < container.duration / av.time_base - 0.1
         return False
 
     @contextmanager
@@ -117,14 +121,15 @@ def video_writer(path: Path, size: Size) -> Iterator[Callable[[np.ndarray, float
     """Yield write(frame, seconds) for an MP4 that browsers play: H.264 in 4:2:0, whose sides must be even."""
     with av.open(str(path.absolute()), "w", format="mp4", options={"movflags": "+faststart"}) as container:
         stream = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "23"})
-        stream.height, stream.width = size[0] + size[0] % 2, size[1] + size[1] % 2
-        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", Fraction(1, TICKS)
-        stream.codec_context.colorspace, stream.codec_context.color_range = Colorspace.ITU709, ColorRange.MPEG
+        codec = stream.codec_context
+        codec.height, codec.width = size[0] + size[0] % 2, size[1] + size[1] % 2
+        codec.pix_fmt, codec.time_base = "yuv420p", Fraction(1, TICKS)
+        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         scaler, tick = VideoReformatter(), -1
 
         def write(pixels: np.ndarray, seconds: float) -> None:
             nonlocal tick
-            if size != (stream.height, stream.width):
+            if size != (codec.height, codec.width):
                 pixels = np.pad(pixels, [(0, size[0] % 2), (0, size[1] % 2), (0, 0)], mode="edge")
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame = scaler.reformat(frame, format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")

@@ -57,42 +57,49 @@ def agreement(pair: np.ndarray, h: int, w: int) -> float:
     rows, columns = np.flatnonzero(either.any(axis=1)), np.flatnonzero(either.any(axis=0))
     if not len(rows):
         return 1.0
-    edges = edges[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    near = dilate(edges, radius=math.ceil(TOLERANCE * math.sqrt(h * h + w * w)))
-    matched_a, matched_b = count(edges[0] & near[1]), count(edges[1] & near[0])
-    if not matched_a:
+    a, b = edges[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    radius = math.ceil(TOLERANCE * math.sqrt(h * h + w * w))
+    if not (matched := count_near(a, b, radius)):
         return 0.0
-    precision, recall = matched_a / count(edges[0]), matched_b / count(edges[1])
+    precision, recall = matched / count(a), count_near(b, a, radius) / count(b)
     return 2 * precision * recall / (precision + recall)
 
 
 def boundaries(words: np.ndarray, w: int) -> np.ndarray:
     """The pixels that differ from their neighbour to the right, below, or both. The image's border is no boundary."""
-    flat = words.ravel()
-    right = flat >> 1
-    right[:-1] |= flat[1:] << 63
-    across = (flat ^ right).reshape(words.shape)
+    across = words ^ shifted(words.ravel(), 1).reshape(words.shape)
     across[..., -1] &= (1 << (w - 1) % 64) - 1
     edges = across.copy()
     edges[:, :-1] |= across[:, 1:] | (words[:, :-1] ^ words[:, 1:])
     return edges
 
 
-def dilate(words: np.ndarray, radius: int) -> np.ndarray:
-    """Dilate by a disc, as the union of its rows, which widen from its top to its middle."""
-    masks, h, n = words.shape
-    stride = n + math.ceil(radius / 64)  # margins keep one row, and one mask, from spilling into the next
-    padded = np.zeros((masks, h + radius, stride), words.dtype)
-    padded[:, :h, :n] = words
-    wide, reach = padded.ravel(), 0
-    near = np.zeros_like(wide)
+def shifted(flat: np.ndarray, bits: int | np.ndarray) -> np.ndarray:
+    """Each pixel takes the value of the one that lies 0 to 63 places to its right."""
+    moved = flat >> bits
+    moved[..., :-1] |= flat[1:] << 64 - bits
+    return moved
+
+
+def count_near(edge: np.ndarray, other: np.ndarray, radius: int) -> int:
+    """How many pixels of `edge` have one of `other` within a disc, whose rows widen from its top to its middle."""
+    h, n = edge.shape
+    margin = math.ceil(radius / 64)  # so that no row spills into the next
+    stride = n + 2 * margin
+    padded = np.zeros((h, stride), edge.dtype)
+    padded[:, margin:-margin] = other
+    wide = padded.ravel()
+    # A shift by whole bytes is a slice, so eight copies give every shift.
+    copies = shifted(wide, np.arange(8, dtype=edge.dtype)[:, None]).view(np.uint8)
+    inside, reach = wide[margin:-margin].view(np.uint8), 0
+    near = np.zeros((h + 2 * radius, stride), edge.dtype)
     for dy in range(radius, -1, -1):
         while (reach + 1) ** 2 + dy**2 <= radius**2:
-            wider = wide | wide << 1 | wide >> 1
-            wider[1:] |= wide[:-1] >> 63
-            wider[:-1] |= wide[1:] << 63
-            wide, reach = wider, reach + 1
-        shift = dy * stride
-        near[shift:] |= wide[: len(wide) - shift]
-        near[: len(wide) - shift] |= wide[shift:]
-    return near.reshape(padded.shape)[:, :h, :n]
+            reach += 1
+            for dx in -reach, reach:
+                start = 8 * margin + dx // 8
+                inside |= copies[dx % 8, start : start + len(inside)]
+        for top in {radius - dy, radius + dy}:
+            rows = near[top : top + h]
+            rows |= padded
+    return count(edge & near[radius:-radius, margin:-margin])

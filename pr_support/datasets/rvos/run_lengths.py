@@ -91,7 +91,7 @@ def index_tracks(path: Path) -> dict[str, Track]:
     return {name: Track(path, status.st_mtime_ns, start, stop) for (name, _, start), stop in zip(keys, stops)}
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def read_track(track: Track) -> list[Any]:
     with track.path.open("rb") as file:
         file.seek(track.start)

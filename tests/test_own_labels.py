@@ -1,0 +1,142 @@
+import pickle
+import shutil
+from itertools import groupby
+
+import numpy as np
+import pytest
+from mask_samples import (
+    H,
+    T,
+    W,
+    edit_json,
+    indices,
+    palette_image,
+    ramp,
+    save,
+    save_frames,
+    save_json,
+    save_video,
+    truth,
+)
+
+from pr_support.datasets.rvos import check, read_split
+from pr_support.errors import InputError
+
+LABELLED = (1, 3, 4)
+
+
+def palettes(folder):
+    for t in LABELLED:
+        save(folder / f"{t}.png", palette_image(indices()[t]))
+    return "1", "2"
+
+
+def colours(folder):
+    table = np.array([(0, 128, 0), (250, 50, 83), (0, 0, 0)], np.uint8)
+    for t in range(T):
+        save(folder / "SegmentationClass" / f"frame_{t:06d}.png", table[indices()[t] * (t in LABELLED)])
+    lines = "# label:color_rgb:parts:actions\r\nbackground:0,128,0::\r\n\r\nRed box:250,50,83::\r\nother:0,0,0::\r\n"
+    (folder / "labelmap.txt").write_text(lines, encoding="utf-8-sig")
+    return "red box", "other"
+
+
+def coco(folder):
+    def shape(t, track, segmentation):
+        return {"image_id": t + 1, "category_id": 1, "segmentation": segmentation, "attributes": {"track_id": track}}
+
+    shapes = [shape(t, 0, [[3 * t, 2, 3 * t + 9, 2, 3 * t + 9, 10, 3 * t, 10]]) for t in LABELLED]
+    for t in LABELLED[:2]:
+        counts = [len(list(run)) for _, run in groupby(truth()[1, t].ravel(order="F"))]
+        shapes.append(shape(t, 1, {"size": [H, W], "counts": counts}))
+    content = {
+        "images": [{"id": t + 1, "file_name": f"frame_{t:06d}.PNG", "height": H, "width": W} for t in range(T)],
+        "categories": [{"id": 1, "name": "box"}],
+        "annotations": [*shapes, shape(0, 2, [])],
+    }
+    save_json(folder / "annotations" / "instances_default.json", content)
+    return "0", "Box 1"
+
+
+def table(folder, *rows):
+    (folder / "texts.csv").write_text("\n".join(["video,object,text", *rows]), encoding="utf-8")
+    return folder
+
+
+@pytest.fixture
+def data(tmp_path):
+    save_video(tmp_path / "videos" / "clip.mp4", ramp())
+    return tmp_path
+
+
+@pytest.mark.parametrize("export", [palettes, colours, coco])
+def test_every_kind_of_labels_gives_the_same_masks_on_the_labelled_frames_only(data, export):
+    a, b = export(data / "labels" / "clip")
+    rows = [f"clip,{a},first", f"Clip.mp4,{b},second", f"clip,{a} + {b},both", "clip,none,a camel"]
+    split = pickle.loads(pickle.dumps(read_split(table(data, *rows, f"clip,{a},two rows", f"clip,{b},two rows"))))
+    check(split)
+    (video,) = split.videos
+    one, two = video.objects
+    assert video.labelled == LABELLED and len(video.video) == T
+    assert [e.objects for e in video.expressions] == [(one,), (two,), (one, two), (), (one, two)]
+    assert np.array_equal(video.masks(video.objects, LABELLED), truth()[:, LABELLED])
+
+
+def test_an_export_with_its_images_needs_no_video_and_a_label_means_all_its_tracks(tmp_path):
+    coco(tmp_path / "cafe\u0301 1")
+    save_frames(tmp_path / "cafe\u0301 1" / "images" / "default", [f"frame_{t:06d}" for t in range(T)])
+    (video,) = read_split(table(tmp_path, "café 1,box,the boxes")).videos
+    assert np.array_equal(video.masks(video.objects, LABELLED), truth()[:, LABELLED])
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_black_and_white_mask_is_object_one(tmp_path, white):
+    save_frames(tmp_path / "frames" / "clip", [f"f{t}" for t in range(7, 13)])
+    save(tmp_path / "Masks" / "clip" / "f10.PNG", truth()[0, 3] * np.uint8(white))
+    (video,) = read_split(table(tmp_path, "clip,1,a box")).videos
+    assert video.labelled == (3,) and np.array_equal(video.masks(video.objects, [3])[0, 0], truth()[0, 3])
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("clip,3,a box", "line 2: .* has no object '3'. It has 1, 2"),
+        ("clip,,a box", "write none"),
+        ("clip,1,", "no word"),
+        ("other,1,a box", "'other' has no labels"),
+        ("../clip,1,a box", "not a plain file name"),
+        ("", "has no rows"),
+    ],
+)
+def test_a_faulty_row_is_named(data, row, cause):
+    palettes(data / "labels" / "clip")
+    with pytest.raises(InputError, match=cause):
+        read_split(table(data, row))
+
+
+def in_coco(change):
+    return lambda folder: edit_json(folder / "annotations" / "instances_default.json", change)
+
+
+@pytest.mark.parametrize(
+    ("export", "damage", "cause"),
+    [
+        (palettes, lambda folder: save(folder / "6.png", indices()[0]), "6.png matches no frame"),
+        (palettes, lambda folder: save(folder / "01.png", indices()[0]), "both .* label frame 00001"),
+        (palettes, lambda folder: save(folder / "2.png", indices()[0, 1:]), "2.png: 40x23 pixels"),
+        (palettes, lambda folder: save(folder / "2.png", np.indices((H, W), np.uint8)[1]), "hard edges"),
+        (palettes, lambda folder: save(folder / "2.png", palette_image(indices()[0]).convert("RGB")), "labelmap"),
+        (palettes, lambda folder: save_frames(folder.parents[1] / "frames" / "clip"), "could mean"),
+        (palettes, lambda folder: (shutil.make_archive(folder, "zip", folder), shutil.rmtree(folder)), "unzip"),
+        (colours, lambda folder: (folder / "labelmap.txt").write_text("background:0,128,0::"), "not in labelmap"),
+        (colours, lambda folder: (folder / "labelmap.txt").write_text("\nbox red"), "line 2"),
+        (coco, in_coco(lambda c: [shape.update(segmentation=[]) for shape in c["annotations"]]), "boxes are not"),
+        (coco, in_coco(lambda c: c["annotations"][0].update(segmentation=[[0, 0, 1e9, 0, 1, 1]])), "polygon"),
+        (coco, in_coco(lambda c: c["annotations"][0].update(image_id=99)), "not listed"),
+        (coco, in_coco(lambda c: c["images"][1].update(width=H, height=W)), "24x40 pixels"),
+    ],
+)
+def test_faulty_labels_are_named(data, export, damage, cause):
+    name, _ = export(data / "labels" / "clip")
+    damage(data / "labels" / "clip")
+    with pytest.raises(InputError, match=cause):
+        read_split(table(data, f"clip,{name},a box"))

@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mask_samples import EXPRESSIONS, H, T, W, cut, perfect, save, save_json, save_mevis
+
+import score
+from pr_support.datasets.rvos import read_split
+from pr_support.mask_files import write_submission
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["score.py", *map(str, arguments)])
+        score.main()
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
+    return call
+
+
+@pytest.fixture
+def predictions(tmp_path):
+    split = read_split(save_mevis(tmp_path / "split"))
+    write_submission(tmp_path / "good", split, perfect)
+    write_submission(tmp_path / "silent", split, lambda _: np.zeros((T, 3, H, W), bool))
+    return tmp_path / "good"
+
+
+def test_two_methods_are_compared_by_steps(command, predictions, tmp_path):
+    plans = [{"text": text, "steps": [{}] * (1 if objects else 2)} for text, objects in EXPRESSIONS.values()]
+    save_json(tmp_path / "plans.json", plans)
+    scores = json.loads(command("rvos", "split", "good", "silent", "--by-steps", "plans.json", "--json"))
+    assert scores["J&F"] == 100 and scores["baseline"]["J&F"] == pytest.approx(100 / 3)
+    assert [(row["steps"], row["queries"], row["J"]) for row in scores["baseline"]["by_steps"]] == [
+        (1, 2, 0),
+        (2, 1, 100),
+    ]
+    assert (tmp_path / "by-steps.png").stat().st_size
+    assert command("rvos", "split", "silent").split() == ["J", "F", "J&F", "silent", "33.33", "33.33", "33.33"]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, cut, lambda path: save(path, np.ones((3, 3), bool))])
+def test_a_faulty_prediction_is_one_line_and_no_score(command, predictions, damage, capsys):
+    damage(predictions / "clip" / "1" / "00004.png")
+    with pytest.raises(SystemExit, match="1"):
+        command("rvos", "split", "good")
+    out, error = capsys.readouterr()
+    assert not out and error.count("\n") == 1 and "00004.png" in error
+
+
+def test_a_query_without_a_prediction_is_not_skipped(command, capsys):
+    truth = [{"qid": qid, "vid": "v", "query": "cut", "duration": 9, "relevant_windows": [[0, 4]]} for qid in (1, 2)]
+    Path("truth.jsonl").write_text("\n".join(map(json.dumps, truth)))
+    answers = [json.dumps({"qid": qid, "pred_relevant_windows": [[0, 2 * qid, 1]]}) for qid in (1, 2)]
+    Path("all.jsonl").write_text("\n".join(answers))
+    assert json.loads(command("vtg", "truth.jsonl", "all.jsonl", "--json"))["mIoU"] == 75
+    Path("half.jsonl").write_text(answers[0])
+    with pytest.raises(SystemExit, match="1"):
+        command("vtg", "truth.jsonl", "half.jsonl")
+    assert "lacks 1 of the 2 queries" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("task", "truth", "predicted", "scale"),
+    [("rvos", "valid_u", "predictions", 100), ("vtg", "truth.jsonl", "predictions.jsonl", 1)],
+)
+def test_published_predictions_get_their_known_scores(command, reference_data, task, truth, predicted, scale):
+    folder = reference_data / "scoring" / task
+    known = json.loads((folder / "expected.json").read_text())
+    expected = {key: scale * value for key, value in known.items() if key != "per_frame"}
+    assert json.loads(command(task, folder / truth, folder / predicted, "--json")) == pytest.approx(expected, abs=1e-9)
+
+
+def test_scoring_imports_no_heavy_library():
+    program = "import sys, score, pr_support.span_files; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], cwd=Path(score.__file__).parent, text=True)
+    assert not {"torch", "matplotlib", "scipy"} & set(modules.split())
