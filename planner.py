@@ -13,10 +13,10 @@ from pr_support.errors import InputError
 from pr_support.parsing import grammar
 from pr_support.parsing.grammar import Parts
 from pr_support.parsing.parsers import check_parser, parse_texts
-from pr_support.parsing.phrases import NEGATION, SEPARATORS, VERBS, Phrase, positions_of
+from pr_support.parsing.phrases import VERBS, Phrase, positions_of
 from pr_support.parsing.words import is_mark, join_words
 
-Steps = Iterator[tuple[Parts, Parts]]  # (N_p, V_p)
+Steps = Iterator[tuple[Parts, Parts]]  # (N_p, V_p); the last part of V_p holds its main verb
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,11 @@ def read_predicates(parts: Parts, predicates: list[int], noun: Parts, shared: Pa
     ]
     _, _, last_objects, _ = conjuncts[-1]
     for lead, predicate, objects, adjuncts in conjuncts:
-        if any(part.text == "but" for part in lead):  # "is not walking but running"
-            shared = [part for part in shared if not NEGATION.fullmatch(part.text)]
-        if all(part.label in {"PRT", *SEPARATORS} for part in objects):  # "washes and dries the cup"
+        if predicate is not parts[predicates[0]]:
+            shared = grammar.still_governing(shared, lead)
+        if grammar.shares_objects(predicate, objects, last_objects):  # "washes and dries the cup"
             objects = [*objects, *last_objects]
-        governing = [*shared, *(part for part in lead if part.text not in ("and", "but")), *objects]
+        governing = [*shared, *(part for part in lead if part.text not in ("and", "but", "or")), *objects]
         if not predicate.children:
             yield noun, [*governing, predicate]
         else:
@@ -109,18 +109,16 @@ def read_noun(parts: Parts) -> Steps:
     for noun, clauses in grammar.split_noun(parts):
         if not clauses:
             yield noun, ()
-        for clause in clauses:
-            yield from read_subordinate(clause, noun)
+        for clause, *trailing in clauses:
+            yield from read_subordinate(clause, noun, trailing)
 
 
-def read_subordinate(part: Phrase, noun: Parts) -> Steps:
-    """A clause about `noun`. Its steps keep a "without" or a "before", and lose a "that" or a pronoun for the noun."""
+def read_subordinate(part: Phrase, noun: Parts, shared: Parts = ()) -> Steps:
+    """A clause about `noun`. Its steps keep their "without" or "as he", and lose a "that"."""
     clause = grammar.inner_clause(part) or part
-    around = [] if clause is part else [child for child in part.children if child is not clause]
-    around = [child for child in around if child.text not in ("that", "which", "who")]
-    pronoun = grammar.subject_of(clause)[:1]
-    rest = [child for child in clause.children if child not in pronoun]
-    yield from read_default(Phrase.joining(clause.label, rest), noun, around)
+    parts = [] if clause is part else [child for child in part.children if child.text not in ("that", "which", "who")]
+    spliced = [inner for child in parts or [clause] for inner in (child.children if child is clause else [child])]
+    yield from read_default(Phrase.joining("VP", spliced), noun, shared)  # in a VP, "he" does not replace the noun
 
 
 READINGS: dict[str, Callable[[Phrase], Steps]] = {
@@ -139,9 +137,10 @@ def decompose(tree: Tree, reading: str = "default") -> list[SubPrompt]:
 
     plan = []
     for sentence in root.children if root.label in ("ROOT", "TOP", "") and root.children else [root]:
-        steps = [(positions(noun), positions(verb)) for noun, verb in list(read(sentence)) or [([sentence], ())]]
-        plan += [SubPrompt(words, noun, verb) for noun, verb in steps if noun or verb]
-    return plan
+        in_text_order = sorted(read(sentence), key=lambda step: positions_of([*step[0], *step[1]][-1:])[:1])
+        steps = [(positions(noun), positions(verb)) for noun, verb in in_text_order]
+        plan += list(filter(any, steps)) or [(positions([sentence]), ())]
+    return [SubPrompt(words, noun, verb) for noun, verb in plan if noun or verb]
 
 
 class Planner:

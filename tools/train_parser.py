@@ -2,7 +2,7 @@
 
     python -m tools.train_parser TREEBANK
 
-TREEBANK holds *.train.ptb and *.test.ptb, one tree a line. pr_support/weights/parser.md describes the one used.
+TREEBANK holds *.train.ptb, one tree a line. pr_support/weights/parser.md describes the one used.
 """
 
 import random
@@ -20,7 +20,7 @@ from tqdm import tqdm
 from pr_support.errors import InputError
 from pr_support.parsing import captions
 from pr_support.parsing.chart import LAYERS, WEIGHTS, WORDS_PER_BATCH, ChartParser, all_spans, same_length_batches
-from pr_support.parsing.treebank import bracket_f1, brackets, read_trees
+from pr_support.parsing.treebank import brackets, read_trees
 from pr_support.pretrained.roberta import encode_words
 
 MAX_CAPTION_WORDS = 45
@@ -90,14 +90,14 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
 
 
 def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 7000, epochs: int = 10, seed: int = 0) -> None:
-    """Train on the treebank's train files and `generated` captions, then score its test files."""
+    """Train on the treebank's train files and `generated` captions."""
     torch.manual_seed(seed)
-    train, test = read_trees(treebank, "train"), read_trees(treebank, "test")
+    train = read_trees(treebank, "train")
     short_captions = [tree for tree in captions.generate(generated, seed) if len(tree.leaves()) <= MAX_CAPTION_WORDS]
     parser, examples = prepare([without_full_stop(tree) for tree in train] + short_captions)
     fit(parser, examples, epochs, random.Random(seed))
     parser.save(out)
-    print(f"bracket F1 {bracket_f1(test, ChartParser.load(out).parse([tree.leaves() for tree in test])):.1f}")
+    print(f"wrote {out}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
-"""Questions of grammar that the Planner asks of a tree: where are the subject and the verbs, and whom is a clause about?"""
+"""What the Planner asks of a tree: where are the subject and the verbs, and whom is a clause about?"""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from pr_support.parsing.phrases import (
     ADVERBS,
     AUXILIARY,
     CLAUSES,
     CONNECTIVE,
+    NEGATION,
     NOUNS,
     SEPARATORS,
     TAKES_GERUND,
@@ -16,6 +17,7 @@ from pr_support.parsing.phrases import (
 )
 
 Parts = Sequence[Phrase]
+VERBAL = {"VP", *VERBS}
 
 
 def governor(parts: Parts, index: int) -> Phrase | None:
@@ -30,6 +32,16 @@ def is_auxiliary(verb: Phrase) -> bool:
     return verb.label in ("MD", "TO") or bool(AUXILIARY.fullmatch(verb.text))
 
 
+def is_negation(part: Phrase) -> bool:
+    return part.label in ADVERBS and bool(NEGATION.search(part.text))
+
+
+def still_governing(shared: Parts, lead: Parts) -> list[Phrase]:
+    """What a later conjunct keeps of the words before the first: no "first" or "neither", and no "not" past a "but"."""
+    contrast = any(part.text == "but" for part in lead)
+    return [part for part in shared if (not contrast if is_negation(part) else part.label not in {"CC", *ADVERBS})]
+
+
 def is_complement(parts: Parts, index: int) -> bool:
     """Whether parts[index] only completes the verb before it: "starts cutting", "gets pushed"."""
     verb = governor(parts, index)
@@ -39,32 +51,28 @@ def is_complement(parts: Parts, index: int) -> bool:
 def find_predicates(parts: Parts) -> list[int]:
     """Which of a phrase's parts are its main verbs, verb phrases or coordinated clauses."""
     found: list[int] = []
-    has_verb = any(part.label in {"VP", *VERBS} for part in parts)
+    has_verb = any(part.label in VERBAL for part in parts)
     for index, part in enumerate(parts):
+        if not part.form:
+            continue
         verb = governor(parts, index)
-        if (
-            verb
-            and is_auxiliary(verb)
-            and part.form
-            and part.label in {"VP", "UCP", "S", *VERBS}
-            and not subject_of(part)
-        ):
+        if verb and is_auxiliary(verb) and part.label in {"S", "UCP", *VERBAL} and not subject_of(part):
             found[-1:] = [index]  # it takes the place of its auxiliary
-        elif part.label in {"VP", *VERBS} and not is_complement(parts, index):
-            found.append(index)
-        elif part.label in CLAUSES and part.form:
+        elif part.label in CLAUSES:
             if not has_verb or (found and parts[index - 1].label == "CC" and part.form != "TO"):
                 found.append(index)
+        elif part.label in VERBAL and not is_complement(parts, index):
+            found.append(index)
     return found
 
 
 def subject_of(clause: Phrase) -> list[Phrase]:
-    """The last noun phrase before the verb, so never a fronted one, with any modifiers that the parser left beside it."""
+    """The last noun phrase before the verb, so never a fronted one, with the modifiers that follow it."""
     if clause.label not in CLAUSES:
         return []
     before = clause.children
     if clause.label not in ("SINV", "SQ"):  # these put their subject after a verb
-        before = tuple(takewhile(lambda part: part.label not in {"VP", *VERBS}, before))
+        before = tuple(takewhile(lambda part: part.label not in VERBAL, before))
     starts = [index for index, part in enumerate(before) if part.label in {"WHNP", *NOUNS}]
     if not starts:
         return []
@@ -75,11 +83,18 @@ def subject_of(clause: Phrase) -> list[Phrase]:
 def conjuncts(parts: Parts, predicates: list[int]) -> Iterator[tuple[Parts, Phrase, Parts]]:
     """Each predicate, with the parts that lead into it ("and then") and those that follow it (its objects)."""
     starts = [predicates[0]]
-    for previous, index in zip(predicates, predicates[1:]):
-        separators = [i for i in range(previous + 1, index) if parts[i].label in SEPARATORS]
-        starts.append(max(separators, default=previous + 1 if parts[previous].children else index))
+    links = {i for i, part in enumerate(parts) if part.label in SEPARATORS or part.text == "then"}
+    for previous, index in pairwise(predicates):
+        runs = [i for i in range(previous + 1, index) if i in links and i - 1 not in links]
+        starts.append(max(runs, default=previous + 1 if parts[previous].children else index))
     for start, index, end in zip(starts, predicates, [*starts[1:], len(parts)]):
         yield parts[start:index], parts[index], parts[index + 1 : end]
+
+
+def shares_objects(predicate: Phrase, own: Parts, last: Parts) -> bool:
+    """Whether what follows the last conjunct belongs to this one too. A lone verb takes it only for its noun phrase."""
+    is_bare = all(part.label in {"PRT", *SEPARATORS} for part in own)
+    return is_bare and (bool(predicate.children) or any(part.label == "NP" for part in last))
 
 
 def inner_clause(part: Phrase) -> Phrase | None:
@@ -128,31 +143,33 @@ def split_adjuncts(parts: Parts, noun: Parts, start: int = 0) -> tuple[list[Phra
     return kept, adjuncts
 
 
-def split_noun(parts: Parts) -> list[tuple[list[Phrase], list[Phrase]]]:
-    """Each noun and the clauses about it. "A man standing and a dog that runs" has two; "a man and a dog" is one."""
-    groups: list[tuple[list[Phrase], list[Phrase]]] = [([], [])]
+def split_noun(parts: Parts) -> list[tuple[list[Phrase], list[list[Phrase]]]]:
+    """Each noun, and each clause about it with whatever trails that clause.
+
+    "A man standing and a dog that runs" has two nouns; "a man and a dog running" has one.
+    """
+    groups: list[tuple[list[Phrase], list[list[Phrase]]]] = [([], [])]
     pieces = list(_pieces(parts))
     for index, piece in enumerate(pieces):
         noun, clauses = groups[-1]
         clause = inner_clause(piece)
         is_about_noun = clause and (is_adjunct([piece], 0, noun) or (piece.label != "PP" and not subject_of(clause)))
         if is_about_noun and any(node.label in {"CD", *NOUNS} for part in noun for node in part.preorder()):
-            clauses.append(piece)
+            clauses.append([piece])
         elif not clauses:
             noun.append(piece)
         elif pieces[index - 1].label in SEPARATORS and piece.label in {"DT", *NOUNS}:
             groups.append(([piece], []))
         elif piece.label not in SEPARATORS:
-            clauses[-1] = Phrase.joining("S", [Phrase.joining("S", [clauses[-1]]), piece])
+            clauses[-1].append(piece)
     return groups
 
 
 def _pieces(parts: Parts) -> Iterator[Phrase]:
     """Open noun phrases as far as their own clauses. Prepositional phrases and possessives stay closed."""
     for part in parts:
-        if part.label in ("NP", "NX", "PRN", "UCP", "FRAG") and part.form and not part.child("POS"):
-            yield from _pieces(part.children)
-        elif part.label == "SBAR" and part.child("SBAR") and not part.child("S"):
+        is_group = part.label in ("NP", "NX", "PRN", "UCP", "FRAG") and not part.child("POS")
+        if part.form and (is_group or (part.label == "SBAR" and part.child("SBAR") and not inner_clause(part))):
             yield from _pieces(part.children)
         else:
             yield part

@@ -17,7 +17,7 @@ ADVERBS = {"ADVP", "RB", "PRT", "RP"}
 SEPARATORS = {"CC", "CONJP", ",", ":"}
 
 AUXILIARY = re.compile(r"be|am|is|are|was|were|been|being|ha(ve|s|d|ving)|do|does|did|'(s|re|m|ve|d)")
-NEGATION = re.compile(r"not|n't|never|no longer")
+NEGATION = re.compile(r"n't|\b(not|never|no|hardly|barely)\b")
 # Verbs that an -ing form completes ("starts cutting"). After any other it is a second action ("stands eating").
 TAKES_GERUND = re.compile(
     r"(start|begin|began|begun|keep|kept|continu|resum|stop|ceas|quit|finish|end|tr[yi]|attempt|avoid|enjoy|lik|practi[cs]"

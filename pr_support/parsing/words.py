@@ -9,7 +9,7 @@ from pr_support.errors import InputError
 MAX_WORDS = 400  # marks count as words
 MAX_CHARACTERS = 10_000
 
-PLAIN = str.maketrans("‘’ʼ`´“”„", "'''''\"\"\"", "\ufeff\u200b\u200e\u200f\u00ad")
+STRAIGHT = str.maketrans("‘’ʼ`´“”„«»。", "'" * 5 + '"' * 5 + ".")
 CLITIC = r"(?:n't|'(?:s|re|ve|ll|d|m))\b"
 WORD = re.compile(
     rf"""(?:mrs?|ms|dr|vs|approx|e\.g|i\.e)\.  # a full stop that ends no sentence
@@ -23,12 +23,13 @@ WORD = re.compile(
 
 
 def split_words(text: str) -> list[str]:
-    """ "It isn’t red." -> It, is, n't, red, and the full stop. Only spaces and invisible characters are dropped."""
+    """Words and marks, with straight quotes: "isn’t" is "is" and "n't". Only what cannot be seen is dropped."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the text {text[:40]!r}... has {len(text)} characters, and the limit is {MAX_CHARACTERS}")
-    if any(unicodedata.category(character) == "Cs" for character in text):
+    if re.search(r"[\ud800-\udfff]", text):  # how Python passes on bytes that it could not decode
         raise InputError(f"the text {text[:40]!a} is not valid UTF-8")
-    words = WORD.findall(unicodedata.normalize("NFKC", text.translate(PLAIN)))
+    visible = "".join(c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
+    words = WORD.findall(unicodedata.normalize("NFKC", visible.translate(STRAIGHT)))
     if all(map(is_mark, words)):
         raise InputError(f"the text {text[:40]!r} has no words" if words else "the text is empty")
     if len(words) > MAX_WORDS:
