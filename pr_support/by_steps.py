@@ -69,8 +69,9 @@ def draw_steps(groups: Sequence[Group], measure: str, path: str | Path) -> None:
     width, handles = 0.8 / len(methods), []
     for index, method in enumerate(methods):
         places = [place - 0.4 + width * (index + 0.5) for place in range(len(groups))]
-        handles.append(axes.bar(places, [group.scores[method][measure] for group in groups], width))
-        axes.bar_label(handles[-1], fmt="%.1f", fontsize=8)
+        bars = axes.bar(places, [group.scores[method][measure] for group in groups], width)
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
+        handles.append(bars[0])
     axes.set_xticks(range(len(groups)), [f"{group.steps}\n({group.queries})" for group in groups])
     axes.set(xlabel="steps in the plan (queries)", ylabel=measure)
     if len(methods) == 2:

@@ -44,7 +44,7 @@ def score_video(video: MaskVideo, predictions: Iterable[np.ndarray]) -> list[Exp
 
 
 def union(masks: np.ndarray, rows: list[int]) -> np.ndarray:
-    return masks[rows[0]] if len(rows) == 1 else masks[rows].any(axis=0)
+    return masks[rows[0]] if len(rows) == 1 else np.logical_or.reduce(masks[rows])
 
 
 def every_frame(predictions: Iterable[np.ndarray], frames: int, texts: int) -> Iterator[np.ndarray]:

@@ -77,7 +77,8 @@ def save_video(path, frames, milliseconds=None, rotation=0, sound=0, options=Non
     codecs = {".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "gray"), ".avi": ("mpeg4", "yuv420p")}
     codec, pixel_format = codecs.get(path.suffix.lower(), ("libx264", "yuv444p"))
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate=10, options={"g": "5", "qmax": "8", "threads": "1"})
+        quality = {"crf": "8"} if codec.startswith("lib") else {"qmax": "8"}
+        stream = container.add_stream(codec, rate=10, options={"g": "5", "threads": "1", **quality})
         context = stream.codec_context
         context.height, context.width, context.pix_fmt = *frames.shape[1:3], pixel_format
         if milliseconds:

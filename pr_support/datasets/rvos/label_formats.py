@@ -61,7 +61,8 @@ def read_video_labels(path: Path, video: Video) -> Labels:
 
 def match_frames(names: Iterable[str], video: Video, source: Path) -> list[int]:
     """Frame files are matched by name. A video file's frames have none, so there a name ends in a number from 0."""
-    index, frames = {name: frame for frame, name in enumerate(video.frame_names)}, {}
+    index = {name: frame for frame, name in enumerate(video.frame_names)}
+    frames: dict[int, str] = {}
     for name in names:
         stem = PureWindowsPath(name).stem  # accepts both kinds of slash
         if not isinstance(video, FrameFiles) and (number := re.search(r"\d{1,9}$", stem)):

@@ -84,7 +84,8 @@ def only(paths: list[Path], row: Row, what: str) -> Path:
 
 def read_expressions(rows: Iterable[Row], labels: Labels, source: Path) -> tuple[Expression, ...]:
     """Rows with the same text are one expression, which means all their objects."""
-    known = {"none": []} | {folded(name): objects for name, objects in labels.names.items()}
+    known = {folded(name): objects for name, objects in labels.names.items()}
+    known.setdefault("none", [])
     meant: dict[str, dict[str, None]] = {}
     for row in rows:
         if not any(map(str.isalnum, row["text"])):
