@@ -77,7 +77,8 @@ class Step:
     def find_spatial_attention(self) -> int:
         """The index of the first result that mixes the tokens of one frame."""
         first = min(self.framewise, default=len(self.results))
-        if any(result.on_one(TRACK).any() for result in self.results[:first]):
+        # A lone value can look like a track's by chance, when other tokens move it by less than the tolerance.
+        if any(result.on_one(TRACK).sum() >= FRAMES for result in self.results[:first]):
             self.fail("Eq. 2-3, order", "tokens are mixed along tracks before within frames: time comes before space")
         if not self.framewise:
             sizes = [reduce(result.tokens.int(), "t n e -> e", "sum") for result in self.results]
