@@ -215,11 +215,15 @@ class VTG(PlannerRefiner):
         logits = self.head(self.refine(tokens, language), language)
         return {"spans": scaled_iou_loss(logits, span_iou(self.head.spans / self.config.clips, batch.spans))}
 
+    def watch(self, features: Tensor) -> Tensor:
+        """One video's [rows, ...] features -> [1, t, n, c] tokens."""
+        return self.backbone(pool_clips(features, self.config.clips)[None])
+
     def score_spans(self, features: Tensor, texts: Sequence[str]) -> Tensor:
         """[rows, ...] features -> [texts, s] scores from 0 to 1, one for each of `self.head.spans`."""
         with inference(self):
             phrases, scores = self.read(texts), []
-            tokens = self.backbone(pool_clips(features, self.config.clips)[None])
+            tokens = self.watch(features)
             for some in in_chunks(len(texts), tokens.numel() + self.head.spans.numel() * 16, tokens.device):
                 language = self.language(phrases[some])
                 scores.append(

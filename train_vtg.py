@@ -35,7 +35,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "toy": Preset(VTGConfig(heads=4, clips=32, tokens=2, dim=48), Training(1200, 3e-3, 12, 4, 12)),
-    "small": Preset(VTGConfig(heads=4, clips=256, tokens=4, dim=64, dropout=0.3), Training(1500, 1e-3, 16, 4, 16)),
+    "small": Preset(VTGConfig(heads=4, clips=128, tokens=4, dim=64, dropout=0.3), Training(1500, 1e-3, 16, 4, 16)),
     "paper": Preset(
         VTGConfig(parser="benepar"),
         Training(15_000, 1e-4, 64, 1, 1, weight_decay=0.0, clip_norm=math.inf, drop_at=1.0, checkpointing=True),
@@ -96,8 +96,8 @@ def evaluate(model: VTG, videos: Sequence[SpanVideo], features: Any) -> dict[str
 
 
 def draw_predictions(model: VTG, videos: Sequence[SpanVideo], features: Any, path: Path) -> None:
-    rows = []
-    for video, query in [(video, query) for video in videos[:6] for query in video.queries[: 6 // len(videos[:6])]]:
+    shown, rows = [(v, query) for v in videos[:6] for query in v.queries[: 6 // len(videos[:6])]], []
+    for video, query in shown:
         scores = model.score_spans(torch.from_numpy(features[video.name]), [query.text])
         timeline = pictures.along_timeline(model.head.spans, scores[0])
         rows.append((query.text, video.duration, timeline, model.rank(scores, video.duration)[0], query.spans))

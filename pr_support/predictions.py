@@ -81,10 +81,7 @@ def split(model: Any, split: Path, out: Path, features: Path | None) -> None:
     if hasattr(model, "segment") == (features is not None):
         raise InputError("--features goes with a model that grounds texts in time (VTG), and only with one")
     with whole(out) as draft:
-        if features is None:
-            name = _segment_split(model, split, draft)
-        else:
-            name = _ground_split(model, split, draft, features)
+        name = _ground_split(model, split, draft, features) if features else _segment_split(model, split, draft)
     print(f"wrote {out / name}")
 
 
