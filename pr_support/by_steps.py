@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pr_support.datasets.rvos.annotations import field, read_json
+from pr_support.datasets.rvos.annotations import field, read_json, tidy
 from pr_support.errors import InputError
 from pr_support.outputs import whole
 
@@ -24,11 +24,11 @@ def group_by_steps(plans: str | Path, texts: Sequence[str]) -> dict[int, list[in
     lengths: dict[str, int] = {}
     for number, record in enumerate(records, start=1):
         where = f"{plans}, plan {number}"
-        text, length = " ".join(field(record, "text", str, where).split()), len(field(record, "steps", list, where))
+        text, length = tidy(field(record, "text", str, where)), len(field(record, "steps", list, where))
         if lengths.setdefault(text, length) != length:
             raise InputError(f"{where}: {text!r} has {length} steps here and {lengths[text]} earlier")
     groups: dict[int, list[int]] = {}
-    for index, text in enumerate(" ".join(text.split()) for text in texts):
+    for index, text in enumerate(map(tidy, texts)):
         if text not in lengths:
             raise InputError(f"{plans} has no plan for {text!r}")
         groups.setdefault(lengths[text], []).append(index)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ def field(record: Any, key: str, kind: Any, where: object) -> Any:
     if not isinstance(record[key], kind):
         raise InputError(f"{where}: {key!r} cannot be {record[key]!r:.40}")
     return record[key]
+
+
+def tidy(text: str) -> str:
+    """Single spaces, and accents joined to their letters, which macOS stores apart."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def plain_name(name: Any, where: object) -> str:

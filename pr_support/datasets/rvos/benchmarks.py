@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.annotations import field, plain_name, read_json
+from pr_support.datasets.rvos.annotations import field, plain_name, read_json, tidy
 from pr_support.datasets.rvos.label_images import ImageMasks
 from pr_support.datasets.rvos.run_lengths import TrackMasks, index_tracks
 from pr_support.errors import InputError
@@ -98,7 +98,7 @@ def read_videos(
         expressions = []
         for key, entry in field(record, "expressions", dict, where).items():
             at = f"{where}, expression {plain_name(key, where)}"
-            if not (text := field(entry, "exp", str, at).strip()):
+            if not (text := tidy(field(entry, "exp", str, at))):
                 raise InputError(f"{at} has no text")
             expressions.append(Expression(key, text, objects(entry, at)))
         if expressions:

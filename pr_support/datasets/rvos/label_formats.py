@@ -156,7 +156,7 @@ def read_coco(files: list[Path], video: Video) -> Labels:
 
 def by_id(content: Any, key: str, path: Path) -> dict[int | str, Any]:
     return {
-        field(entry, "id", int | str, f"{path}, one of the {key},"): entry for entry in field(content, key, list, path)
+        field(entry, "id", int | str, f"{path}, one of the {key}"): entry for entry in field(content, key, list, path)
     }
 
 

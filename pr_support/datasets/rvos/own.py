@@ -1,13 +1,12 @@
 """One's own data: videos or frames, labels for some of their frames, and a video,object,text table."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.annotations import plain_name
+from pr_support.datasets.rvos.annotations import plain_name, tidy
 from pr_support.datasets.rvos.label_formats import Labels, is_export, read_video_labels
 from pr_support.errors import InputError
 from pr_support.images import list_images, visible_entries
@@ -29,8 +28,7 @@ def table_file(folder: Path) -> Path | None:
 
 
 def folded(name: str) -> str:
-    """A name however it was typed: letter case varies, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", " ".join(name.casefold().split()))
+    return tidy(name.casefold())
 
 
 def video_key(name: str) -> str:
@@ -90,7 +88,7 @@ def read_expressions(rows: Iterable[Row], labels: Labels, source: Path) -> tuple
     for row in rows:
         if not any(map(str.isalnum, row["text"])):
             raise InputError(f"{row.where}: the text has no word in it")
-        objects = meant.setdefault(" ".join(row["text"].split()), {})
+        objects = meant.setdefault(tidy(row["text"]), {})
         cell = folded(row["object"])
         for name in [cell] if cell in known else re.split(r" ?\+ ?", cell):
             name = name if name in known else re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)  # as a spreadsheet has it
