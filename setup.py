@@ -1,0 +1,54 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="planner-refiner",
+    version="0.1.0",
+    description="Planner-Refiner in plain PyTorch: referring video object segmentation and temporal grounding",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    py_modules=[
+        "backbones",
+        "conformance",
+        "heads",
+        "objectives",
+        "planner",
+        "planner_refiner",
+        "predict",
+        "refiner",
+        "score",
+        "train_rvos",
+        "train_vtg",
+    ],
+    packages=find_packages(include=["pr_support*"]),
+    package_data={"pr_support": ["**/*.safetensors", "**/*.json", "**/*.md"]},
+    install_requires=[
+        "av>=14",
+        "einops>=0.8",
+        "h5py",
+        "matplotlib>=3.7",
+        "nltk",
+        "numpy>=2",
+        "pillow",
+        "pycocotools",
+        "safetensors",
+        "scipy",
+        "torch>=2.11",
+        "torchvision",
+        "tqdm",
+        "transformers>=5.17",
+        "tyro>=1",
+    ],
+    extras_require={"benepar": ["benepar"], "test": ["benepar", "hypothesis", "pytest"]},
+    entry_points={
+        "console_scripts": [
+            "pr-predict=predict:main",
+            "pr-score=score:main",
+            "pr-train-rvos=train_rvos:main",
+            "pr-train-vtg=train_vtg:main",
+        ]
+    },
+)
