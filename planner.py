@@ -90,7 +90,7 @@ def read_predicates(parts: Parts, predicates: list[int], noun: Parts, shared: Pa
     _, _, last_objects, _ = conjuncts[-1]
     for lead, predicate, objects, adjuncts in conjuncts:
         if predicate is not parts[predicates[0]]:
-            shared = grammar.still_governing(shared, lead)
+            shared = grammar.still_governing(shared, lead, predicate)
         if grammar.shares_objects(predicate, objects, last_objects):  # "washes and dries the cup"
             objects = [*objects, *last_objects]
         governing = [*shared, *(part for part in lead if part.text not in ("and", "but", "or")), *objects]
@@ -137,8 +137,7 @@ def decompose(tree: Tree, reading: str = "default") -> list[SubPrompt]:
 
     plan = []
     for sentence in root.children if root.label in ("ROOT", "TOP", "") and root.children else [root]:
-        in_text_order = sorted(read(sentence), key=lambda step: positions_of([*step[0], *step[1]][-1:])[:1])
-        steps = [(positions(noun), positions(verb)) for noun, verb in in_text_order]
+        steps = [(positions(noun), positions(verb)) for noun, verb in sorted(read(sentence), key=_main_verb_position)]
         plan += list(filter(any, steps)) or [(positions([sentence]), ())]
     return [SubPrompt(words, noun, verb) for noun, verb in plan if noun or verb]
 
@@ -160,6 +159,11 @@ class Planner:
     def trees(self, texts: Sequence[str]) -> list[Tree]:
         """Each text's sentences under one ROOT. Each distinct sentence is parsed once."""
         return parse_texts(texts, self.parser)
+
+
+def _main_verb_position(step: tuple[Parts, Parts]) -> tuple[int, ...]:
+    noun, verb = step
+    return positions_of((verb or noun)[-1:])[:1]
 
 
 def _reading(name: str) -> Callable[[Phrase], Steps]:

@@ -13,6 +13,7 @@ from nltk import Tree
 
 from planner import READINGS, Planner, decompose
 from pr_support.errors import InputError
+from pr_support.parsing import parsers
 from pr_support.parsing.labelled_plans import read_rows
 from pr_support.parsing.words import MAX_WORDS, split_words
 from pr_support.pretrained import roberta
@@ -54,6 +55,11 @@ RULES = {
     ),
     "(NP (NP (NN ball)) (SBAR (WHNP (WDT that)) (S (NP (NN Bo)) (VP (VBZ kicks)))))": "ball that Bo kicks:",
     "(SINV (PP (IN On) (NP (NN top))) (VP (VBZ sits)) (NP (NP (DT a) (NN bird)) (VP (VBG singing))))": "a bird: On top sits | a bird: singing",
+    "(VP (VBZ eats) (PP (PP (IN before) (S (VP (VBG going)))) (CC and) (PP (IN after) (S (VP (VBG coming))))))": (
+        ": eats | : before going | : after coming"
+    ),
+    "(VP (VBZ does) (RB not) (VP (VP (VB move)) (CC and) (VP (VBZ eats))))": ": does not move | : eats",
+    "(VP (VP (VBZ begins)) (S (VP (VBG smiling))))": ": begins smiling",
     "(S (VP (VB Open) (NP (PRP it))))": ": Open it",
 }
 
@@ -186,6 +192,13 @@ def test_a_text_at_the_limit_loses_no_word():
     words = ("the dog " + "runs and jumps , " * MAX_WORDS).split()[:MAX_WORDS]
     used = {i for step in Planner()(" ".join(words)) for i in step.noun_positions + step.verb_positions}
     assert used >= {i for i, word in enumerate(words) if word not in ("and", ",")}
+
+
+def test_a_tree_too_deep_to_read_is_refused(monkeypatch):
+    deep = Tree.fromstring("(VP " * 450 + "(VB go)" + ")" * 450)
+    monkeypatch.setattr(parsers, "load_parser", lambda name: lambda sentences: [deep])
+    with pytest.raises(InputError, match="phrases deep"):
+        Planner()("go")
 
 
 @pytest.mark.parametrize("option", ["parser", "reading"])

@@ -89,7 +89,7 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
         schedule.step()
 
 
-def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 7000, epochs: int = 10, seed: int = 0) -> None:
+def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 9000, epochs: int = 16, seed: int = 0) -> None:
     """Train on the treebank's train files and `generated` captions."""
     torch.manual_seed(seed)
     train = read_trees(treebank, "train")

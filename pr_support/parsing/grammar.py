@@ -36,14 +36,18 @@ def is_negation(part: Phrase) -> bool:
     return part.label in ADVERBS and bool(NEGATION.search(part.text))
 
 
-def still_governing(shared: Parts, lead: Parts) -> list[Phrase]:
+def still_governing(shared: Parts, lead: Parts, predicate: Phrase) -> list[Phrase]:
     """What a later conjunct keeps of the words before the first: no "first" or "neither", and no "not" past a "but"."""
     contrast = any(part.text == "but" for part in lead)
+    if predicate.form == "VBZ" and any(part.label in VERBS for part in shared):  # "does not move and eats"
+        shared, contrast = [part for part in shared if part.label not in VERBS], True
     return [part for part in shared if (not contrast if is_negation(part) else part.label not in {"CC", *ADVERBS})]
 
 
 def is_complement(parts: Parts, index: int) -> bool:
     """Whether parts[index] only completes the verb before it: "starts cutting", "gets pushed"."""
+    if index and parts[index].label == "S" and parts[index - 1].label == "VP":  # the verb has a phrase to itself
+        return bool(TAKES_GERUND.fullmatch(parts[index - 1].text))
     verb = governor(parts, index)
     return verb is not None and (parts[index].form != "VBG" or bool(TAKES_GERUND.fullmatch(verb.text)))
 
@@ -129,18 +133,26 @@ def refers_to(word: str, noun: Parts, earlier: Parts) -> bool:
 
 
 def split_adjuncts(parts: Parts, noun: Parts, start: int = 0) -> tuple[list[Phrase], list[Phrase]]:
-    """parts[start:] without their adjuncts, and those adjuncts, which may lie in a complement that has no subject."""
+    """parts[start:] without their adjuncts, and those adjuncts."""
     kept, adjuncts = [], []
     for index, part in enumerate(parts[start:], start):
         if is_adjunct(parts, index, noun):
             adjuncts.append(part)
-        elif part.label in ("S", "VP") and part.children and not subject_of(part):
+        elif _may_hold_adjuncts(part):
             inner_kept, inner_adjuncts = split_adjuncts(part.children, noun)
-            kept.append(Phrase.joining(part.label, inner_kept))
+            if any(inner.label not in SEPARATORS for inner in inner_kept):
+                kept.append(Phrase.joining(part.label, inner_kept))
             adjuncts += inner_adjuncts
         else:
             kept.append(part)
     return kept, adjuncts
+
+
+def _may_hold_adjuncts(part: Phrase) -> bool:
+    """A complement with no subject ("to cut it before leaving"), an aside, or "before leaving and after eating"."""
+    if part.label in ("PP", "SBAR"):
+        return bool(part.child("CC") and part.child(part.label))
+    return part.label in ("S", "VP", "PRN") and bool(part.children) and not subject_of(part)
 
 
 def split_noun(parts: Parts) -> list[tuple[list[Phrase], list[list[Phrase]]]]:

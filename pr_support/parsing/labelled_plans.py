@@ -27,13 +27,15 @@ def read_rows(path: Path) -> list[Row]:
         lines = [line for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read {path} as UTF-8: {error}") from error
-    table = [[cell.strip() for cell in cells] for cells in csv.reader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)]
-    if len(table) < 2 or tuple(map(str.lower, table[0])) != Row._fields:
-        raise InputError(f"{path} must start with the header {', '.join(Row._fields)}, split by tabs, and have rows")
-    for cells in table[1:]:
-        if len(cells) != len(Row._fields) or any(pair.count(":") != 1 for pair in cells[-1].split("|")):
-            raise InputError(f"{path}: expected a source, a text and subject:verb pairs, got {cells}")
-    return [Row(*cells) for cells in table[1:]]
+    table = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE, restval="")
+    table.fieldnames = [name.strip().lower() for name in table.fieldnames or []]
+    if len(lines) < 2 or not set(Row._fields) <= set(table.fieldnames):
+        raise InputError(f"{path} needs the header {', '.join(Row._fields)}, unquoted and split by tabs, then rows")
+    rows = [Row(*(cells[name].strip() for name in Row._fields)) for cells in table]
+    for row in rows:
+        if any(pair.count(":") != 1 for pair in row.steps.split("|")):
+            raise InputError(f"{path}: the steps of {row.expression!r} must be subject:verb pairs, got {row.steps!r}")
+    return rows
 
 
 def _terms(text: str) -> set[str]:

@@ -9,6 +9,7 @@ from pr_support.errors import InputError
 from pr_support.parsing.words import sentence_spans, split_words
 
 PARSERS = ("builtin", "benepar")
+MAX_DEPTH = 400  # deeper trees would pass Python's recursion limit
 
 Parse = Callable[[Sequence[Sequence[str]]], list[Tree]]  # sentences' words -> a tree for each, under a root
 
@@ -40,6 +41,9 @@ def parse_texts(texts: Sequence[str], parser: str) -> list[Tree]:
     sentences = [[(span, tuple(map(str.lower, words[span]))) for span in sentence_spans(words)] for words in queries]
     distinct = list(dict.fromkeys(sentence for query in sentences for _, sentence in query))
     parsed = dict(zip(distinct, load_parser(parser)(distinct)))
+    for sentence, tree in parsed.items():
+        if tree.height() > MAX_DEPTH:
+            raise InputError(f"the text {' '.join(sentence)[:40]!r}... nests more than {MAX_DEPTH} phrases deep")
     trees = []
     for words, query in zip(queries, sentences):
         children = [Tree(".", [word]) for word in words]

@@ -20,8 +20,8 @@ AUXILIARY = re.compile(r"be|am|is|are|was|were|been|being|ha(ve|s|d|ving)|do|doe
 NEGATION = re.compile(r"n't|\b(not|never|no|hardly|barely)\b")
 # Verbs that an -ing form completes ("starts cutting"). After any other it is a second action ("stands eating").
 TAKES_GERUND = re.compile(
-    r"(start|begin|began|begun|keep|kept|continu|resum|stop|ceas|quit|finish|end|tr[yi]|attempt|avoid|enjoy|lik|practi[cs]"
-    r"|go|went|gone|seen|shown)[a-z]?(e|s|ed|ing)?"
+    r"(start|begin|began|begun|keep|kept|continu|resum|stop|ceas|quit|finish|end|try|trie|attempt|avoid|enjoy|lik"
+    r"|practi[cs]|go|went|gone|seen|shown)[a-z]?(e|s|ed|ing)?"
 )
 # Words that open a further action ("before leaving"). Those that open a purpose or a comparison are not among them.
 CONNECTIVE = re.compile(r"after|before|while|whilst|when|as|until|till|once|upon|since|by|without|despite|(al)?though")
