@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from planner import SubPrompt
 from pr_support.assignment import assign
+from pr_support.devices import full_precision
 from pr_support.pretrained import roberta
 from pr_support.pretrained.mask2former import Segmenter
 
@@ -42,19 +43,23 @@ class Language(NamedTuple):
 def encode_plans(plans: Sequence[Sequence[SubPrompt]]) -> list[Phrases]:
     """RoBERTa reads each sentence, and each sub-prompt by itself, so that a noun's vector varies with its verb."""
 
+    def sentence(step: SubPrompt) -> tuple[str, ...]:
+        """Without its full stop, a sentence of one step equals its sub-prompt, and is read once."""
+        return step.words[:-1] if step.words[-1] == "." else step.words
+
     def spell(step: SubPrompt) -> tuple[str, ...]:
-        return tuple(step.words[i] for i in step.noun_positions + step.verb_positions) or step.words
+        return tuple(step.words[i] for i in step.noun_positions + step.verb_positions) or sentence(step)
 
     def mean(own: Tensor, step: SubPrompt) -> Tensor:
         return (own if len(own) else vectors[spell(step)]).mean(0)
 
-    distinct = list(dict.fromkeys(words for plan in plans for step in plan for words in (step.words, spell(step))))
+    distinct = list(dict.fromkeys(words for plan in plans for step in plan for words in (sentence(step), spell(step))))
     vectors = {words: encoded[:, 0] for words, encoded in zip(distinct, roberta.encode_words(distinct))}
     phrases = []
     for plan in plans:
         nouns = torch.stack([mean(vectors[spell(step)][: len(step.noun_positions)], step) for step in plan])
         verbs = torch.stack([mean(vectors[spell(step)][len(step.noun_positions) :], step) for step in plan])
-        phrases.append(Phrases(vectors[plan[0].words].half(), nouns.half(), verbs.half()))
+        phrases.append(Phrases(vectors[sentence(plan[0])].half(), nouns.half(), verbs.half()))
     return phrases
 
 
@@ -89,7 +94,7 @@ class LanguageBackbone(nn.Module):
 
     def forward(self, queries: Sequence[Phrases]) -> Language:
         def embed(parts: Sequence[Tensor]) -> Tensor:
-            vectors = self.project(self.standardise(torch.cat(list(parts))))
+            vectors = self.project(self.standardise(torch.cat([part.float() for part in parts])))
             return pad_sequence(list(vectors.split([len(part) for part in parts])), batch_first=True)
 
         words, nouns, verbs = map(embed, zip(*queries))
@@ -156,6 +161,7 @@ class ObjectBackbone(nn.Module):
 
 
 @torch.no_grad()
+@full_precision()
 def follow(tokens: Tensor, places: Tensor, times: Tensor, tracks: int) -> Tensor:
     """Which token each track takes in each frame: [b, t, tracks].
 

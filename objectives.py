@@ -14,6 +14,7 @@ from einops import einsum, rearrange, reduce, repeat
 from torch import Tensor
 
 from pr_support.assignment import assign
+from pr_support.devices import full_precision
 
 CLASS_WEIGHT, MASK_WEIGHT, DICE_WEIGHT, NO_OBJECT_WEIGHT = 2.0, 5.0, 5.0, 0.1
 
@@ -47,7 +48,7 @@ def mask_costs(vectors: Tensor, points: Points) -> Tensor:
     """Cross-entropy and dice loss between every [v, e, q, t, c] prediction and every object: [v, e, q, o]."""
     logits = einsum(vectors, points.features, "v e q t c, v t s c -> v e q t s").float()
     weight = rearrange(points.labelled, "v t -> v 1 1 t 1")
-    with torch.autocast(logits.device.type, enabled=False):
+    with full_precision():
         chances = logits.sigmoid() * weight
         pairs = "v e q t s, v e o t s -> v e q o"
         # The cross-entropy of a logit x against a label y is softplus(x) - x·y.

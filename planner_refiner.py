@@ -33,6 +33,7 @@ from planner import Planner, SubPrompt
 from pr_support import model_files
 from pr_support.batches import ClipBatch, SpanBatch
 from pr_support.devices import default_device, in_chunks, inference, use_onednn
+from pr_support.errors import InputError
 from pr_support.inputs import KeyFrames, as_texts, clip_features, in_batches
 from pr_support.lazy_masks import LazyMasks, Spill
 from pr_support.parsing.words import split_words
@@ -232,6 +233,8 @@ class VTG(PlannerRefiner):
             return torch.cat(scores).float().sigmoid()
 
     def rank(self, scores: Tensor, duration: float, top: int = 5) -> list[list[Span]]:
+        if not 1 <= top <= 1000:
+            raise InputError(f"the number of spans for each text must be from 1 to 1,000, not {top}")
         kept, indices = suppress(self.head.spans, scores, top)
         seconds = self.head.spans[indices].double() * duration / self.config.clips
         rows = torch.cat([seconds, kept[..., None]], dim=-1).tolist()

@@ -16,7 +16,7 @@ def arguments() -> argparse.ArgumentParser:
             sub.add_argument("--model", type=Path, required=True, help="the model/ folder of a training run")
         return sub
 
-    fps = "the rate of frames that come with none"
+    fps, duration = "the rate of frames that come with none", "the video's length in seconds, if it was not recorded"
     sub = command("plan", "split texts into (noun phrase, verb phrase) steps", model=False)
     sub.add_argument("texts", nargs="*", metavar="TEXT")
     sub.add_argument("--file", type=Path, help="a .txt file with a text on each line, or a split or its annotations")
@@ -36,7 +36,7 @@ def arguments() -> argparse.ArgumentParser:
     sub.add_argument("source", type=Path, metavar="VIDEO_OR_FEATURES")
     sub.add_argument("texts", nargs="+", metavar="TEXT")
     sub.add_argument("--video", help="which video, in a file or folder that holds the features of several")
-    sub.add_argument("--duration", type=float, help="the video's length in seconds, if it was not recorded")
+    sub.add_argument("--duration", type=float, help=duration)
     sub.add_argument("--top", type=int, default=5, help="spans for each text")
     sub.add_argument("--out", type=Path, help="a new .png file, for a picture of the scores along the timeline")
 
@@ -49,7 +49,8 @@ def arguments() -> argparse.ArgumentParser:
     sub.add_argument("source", type=Path, metavar="VIDEO", help="a video or, for VTG, its features")
     sub.add_argument("text", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
-    sub.add_argument("--fps", type=float, help=fps)
+    sub.add_argument("--fps", type=float, help=f"{fps} (RVOS)")
+    sub.add_argument("--duration", type=float, help=f"{duration} (VTG)")
 
     sub = command("extract", "make features for train_vtg.py from videos", model=False)
     sub.add_argument("videos", type=Path, nargs="+", metavar="VIDEO")

@@ -1,7 +1,7 @@
 """Batches for RVOS: short clips with their masks, passed through whichever stages of the segmenter are frozen."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch.utils.data import get_worker_info
 from pr_support.batches import Batches, BoundedCache, ClipBatch, Sample
 from pr_support.datasets.masks import MaskVideo
 from pr_support.devices import mixed_precision
-from pr_support.inputs import as_tensor, model_times, nearest, oriented
+from pr_support.inputs import as_tensor, frames_at_once, model_times, nearest, oriented
 
 REACH = 8  # a clip's frames lie within this many of its anchor, at the model's rate
 HANDED = re.compile(r"left|right|clockwise|east|west|(?<![a-z])(port|starboard)", re.IGNORECASE)
@@ -84,27 +84,35 @@ class ClipBatches(Batches):
             clip.pixels = self.pixels(clip)
         return clip
 
-    def pixels(self, clip: Clip) -> Tensor:
+    def pixels(self, clip: Clip, some: slice = slice(None)) -> Tensor:
         if clip.pixels is not None:
-            return clip.pixels
-        frames = as_tensor(self.videos[clip.video].video.frames(clip.frames, clip.masks.shape[-2:]))  # type: ignore[arg-type]
+            return clip.pixels[some]
+        video = self.videos[clip.video].video
+        frames = as_tensor(video.frames(clip.frames[some], oriented(self.config.size, video)))
         return frames.flip(-1) if clip.flipped else frames
 
-    def features(self, clip: Clip) -> list[Sequence[Tensor]]:
-        """For each frame, the frozen stages' output, in half precision whether or not it came from the cache."""
-        keys = [(clip.video, frame, clip.flipped) for frame in clip.frames]
-        if all(key in self.cache for key in keys):
-            return [self.cache[key] for key in keys]
-        x = [self.pixels(clip).to(self.device)]
+    def features(self, clip: Clip) -> Iterator[Sequence[Tensor]]:
+        """For each frame, the frozen stages' output.
+
+        A resumed run has an empty cache and must see the same numbers. So they are always rounded to half precision,
+        and frames are always computed in the same groups.
+        """
         if not self.frozen:
-            return list(zip(*x))
-        with torch.no_grad(), mixed_precision(self.device):
-            for stage in self.frozen:
-                x = list(stage(x))
-        frames: list[Sequence[Tensor]] = list(zip(*(part.half() for part in x)))
-        for key, parts in zip(keys, frames):
-            self.cache.offer(key, parts)
-        return frames
+            yield from zip(self.pixels(clip))
+            return
+        at_once = frames_at_once(self.config.size, self.device)
+        for some in (slice(start, start + at_once) for start in range(0, len(clip.frames), at_once)):
+            keys = [(clip.video, frame, clip.flipped) for frame in clip.frames[some]]
+            if all(key in self.cache for key in keys):
+                yield from map(self.cache.__getitem__, keys)
+                continue
+            x = [self.pixels(clip, some).to(self.device)]
+            with torch.no_grad(), mixed_precision(self.device):
+                for stage in self.frozen:
+                    x = list(stage(x))
+            for key, parts in zip(keys, zip(*(part.half() for part in x))):
+                self.cache.offer(key, parts)
+                yield parts
 
     def collate(self, samples: list[Clip]) -> ClipBatch:
         frames = [[part.to(self.device) for part in frame] for clip in samples for frame in self.features(clip)]

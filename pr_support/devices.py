@@ -51,6 +51,13 @@ def mixed_precision(device: torch.device) -> AbstractContextManager:
 
 
 @contextmanager
+def full_precision() -> Iterator[None]:
+    """Switch autocast off, for a block or a function."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
+
+
+@contextmanager
 def inference(model: nn.Module) -> Iterator[None]:
     """No gradients, no dropout and mixed precision, for a block or a function."""
     training = [module for module in model.modules() if module.training]  # frozen parts stay out of training mode

@@ -53,6 +53,11 @@ def oriented(size: tuple[int, int], video: Video) -> tuple[int, int]:
     return (size[1], size[0]) if video.size[0] > video.size[1] else (size[0], size[1])
 
 
+def frames_at_once(size: Sequence[int], device: torch.device) -> int:
+    """Few enough frames for a CPU's cache, or enough to fill a GPU."""
+    return max(1, (300_000 if device.type == "cpu" else 2_000_000) // math.prod(size))
+
+
 def as_tensor(frames: Iterable[np.ndarray]) -> Tensor:
     return rearrange(torch.from_numpy(np.stack(list(frames))), "f h w c -> f c h w")
 
@@ -77,10 +82,9 @@ class KeyFrames:
             raise InputError(f"{count}, so the limit is {MAX_TEXT_FRAMES // len(self.indices)} texts at a time")
 
     def chunks(self, device: torch.device) -> Iterator[Tensor]:
-        """uint8 [f, 3, h, w]: few enough frames for a CPU's cache, or enough to fill a GPU."""
-        at_once = max(1, (300_000 if device.type == "cpu" else 2_000_000) // math.prod(self.size))
+        """uint8 [f, 3, h, w]."""
         frames = self.video.frames(self.indices, self.size)
-        while chunk := list(islice(frames, at_once)):
+        while chunk := list(islice(frames, frames_at_once(self.size, device))):
             yield as_tensor(chunk).to(device)
 
 

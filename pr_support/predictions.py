@@ -118,13 +118,15 @@ def _ground_split(model: Any, annotations: Path, out: Path, features: Path) -> s
     return path.name
 
 
-def explain(model: Any, source: Path, text: str, out: Path, fps: float | None) -> None:
+def explain(model: Any, source: Path, text: str, out: Path, fps: float | None, duration: float | None) -> None:
     from pr_support.explain import explain_grounding, explain_segmentation
     from pr_support.pictures import save
 
     with whole(out) as draft:
-        draw = explain_segmentation if hasattr(model, "segment") else explain_grounding
-        save(draw(model, source, text, fps), draft / "explain.png")
+        if hasattr(model, "segment"):
+            save(explain_segmentation(model, source, text, fps), draft / "explain.png")
+        else:
+            save(explain_grounding(model, source, text, duration), draft / "explain.png")
     print(f"wrote {out / 'explain.png'}")
 
 

@@ -8,7 +8,7 @@ import torch
 from einops import einsum
 from torch import Tensor
 
-from pr_support.devices import default_device, use_onednn
+from pr_support.devices import default_device, full_precision, use_onednn
 from pr_support.errors import InputError
 from pr_support.pretrained.hub import load_whole
 
@@ -64,7 +64,7 @@ def encode_words(sentences: Sequence[Sequence[str]], layers: Sequence[int] = (12
             ids[row, : lengths[index]] = torch.tensor(encoded.input_ids[index])
             owners[row, : lengths[index]] = torch.tensor([-1 if w is None else w for w in encoded.word_ids(index)])
         ids, owners = ids.to(model.device), owners.to(model.device)
-        with torch.autocast(model.device.type, enabled=False):
+        with full_precision():
             states = [model.embeddings(ids)]
             for layer in model.encoder.layer[: max(layers)]:
                 states.append(layer(states[-1], (ids != tokenizer.pad_token_id)[:, None, None]))

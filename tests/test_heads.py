@@ -1,0 +1,45 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backbones import Language
+from heads import RVOSHead, Tracks, VTGHead, candidate_spans, suppress
+from pr_support.metrics import span_iou
+
+
+def language(dim):
+    return Language(torch.randn(1, 3, dim), torch.zeros(1, 3, dtype=torch.bool), None, None, None)
+
+
+def test_every_frame_gets_a_mask_vector_of_its_own_from_the_selected_track():
+    torch.manual_seed(0)
+    tracks = Tracks(torch.zeros(1, 4, 3, 8), torch.randn(1, 4, 3, 5), torch.tensor([0.0, 1, 0]).expand(1, 4, 3))
+    referred = RVOSHead(8, 5, heads=2, queries=2, layers=3, expansion=1)(tracks.tokens, tracks, language(8))
+    assert referred.logits.shape == (3, 1, 2)
+    torch.testing.assert_close(referred.mask_vectors[-1, :, 0], tracks.mask_vectors[:, :, 1], atol=0.02, rtol=0)
+
+
+@given(st.integers(1, 200), st.data())
+def test_every_span_of_clips_has_a_candidate_that_nearly_equals_it(clips, data):
+    start = data.draw(st.integers(0, clips - 1))
+    assert span_iou(candidate_spans(clips), (start, data.draw(st.integers(start + 1, clips)))).max() > 0.9
+
+
+def test_a_span_is_scored_from_its_own_clips_and_their_two_neighbours():
+    torch.manual_seed(0)
+    head, tokens = VTGHead(8, clips=10).double(), torch.randn(1, 10, 2, 8).double().requires_grad_()
+    index = head.spans.tolist().index([3, 6])
+    head.float()(tokens.float(), language(8))[0, index].backward()
+    assert (tokens.grad.abs().amax((0, 2, 3)) > 1e-7).nonzero().flatten().tolist() == [2, 3, 4, 5, 6]
+
+
+@given(st.integers(0, 999), st.integers(1, 12))
+def test_suppression_equals_a_plain_loop(seed, clips):
+    torch.manual_seed(seed)
+    spans = candidate_spans(clips)
+    scores, kept = torch.rand(len(spans)), []
+    for index in scores.argsort(descending=True).tolist():
+        if all(span_iou(spans[index], spans[other]) <= 0.4 for other in kept):
+            kept.append(index)
+    values, indices = suppress(spans, scores[None], keep=5)
+    assert indices[values >= 0].tolist() == kept[:5]

@@ -1,0 +1,174 @@
+import json
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+from models import FEATURES, SPAN_VIDEOS, TEXTS, VIDEOS, batches_for, first_batch, rvos_model, vtg_model
+
+import backbones
+import objectives
+import planner_refiner
+from pr_support import flags, inputs, lazy_masks
+from pr_support.errors import InputError
+from refiner import VARIANTS
+
+FRAMES = VIDEOS[1].video.array
+ROWS, QUERIES = FEATURES[SPAN_VIDEOS[0].name], [query.text for query in SPAN_VIDEOS[0].queries]
+both_models = pytest.mark.parametrize("make", [rvos_model, vtg_model])
+
+
+@pytest.fixture(scope="module")
+def model():
+    """Its queries each select one track, as a trained model's do. A blend of all would leave masks on a knife's edge."""
+    model = rvos_model()
+    model.head.to_pointer.weight.data *= 100
+    return model
+
+
+def agree(a, b):
+    """Rounding may move a few pixels on a boundary."""
+    a, b = np.stack(list(a)), np.stack(list(b))
+    return a.any() and (a & b).sum() / (a | b).sum() > 0.99
+
+
+@both_models
+def test_a_batch_gives_the_losses_that_its_samples_give_alone(make):
+    model = make()
+    batches, _ = batches_for(model)
+
+    def losses(samples):
+        torch.manual_seed(0)
+        return sum(model(batches.collate(samples)).values()).flatten()
+
+    samples, _ = batches[0]
+    torch.testing.assert_close(losses(samples), torch.cat([losses([x]) for x in samples]), atol=1e-3, rtol=1e-3)
+
+
+def test_many_texts_get_the_masks_that_each_gets_alone_from_one_pass_over_the_pixels(model):
+    seen = []
+    with model.backbone.segmenter.swin.register_forward_pre_hook(lambda _, args: seen.append(len(args[0]))):
+        together = list(model.segment(FRAMES, TEXTS))
+    assert sum(seen) == len(FRAMES)
+    assert agree(together, np.concatenate([list(model.segment(FRAMES, [text])) for text in TEXTS], axis=1))
+
+
+def test_one_clip_at_two_rates_gives_the_same_masks(model):
+    at_thirty = model.segment(FRAMES.repeat(6, axis=0), TEXTS, fps=30)
+    assert len(at_thirty) == 6 * len(FRAMES)
+    assert np.array_equal(at_thirty[::6], list(model.segment(FRAMES, TEXTS)))
+    assert agree(at_thirty[-3:], [at_thirty[-6]] * 3)  # frames between the key frames get masks too
+
+
+@pytest.mark.parametrize("shape", [(1, 37, 101), (3, 130, 66)])
+def test_masks_come_at_the_size_of_the_video_in_any_order(model, shape):
+    masks = model.segment(np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), TEXTS[:2])
+    assert np.stack(list(masks)).shape == (shape[0], 2, *shape[1:]) and masks[0].dtype == bool
+    assert np.array_equal(masks[::-1], list(masks)[::-1]) and np.array_equal(masks[-1], list(masks)[-1])
+
+
+def test_when_no_query_passes_the_threshold_the_masks_are_empty():
+    model = rvos_model(one_target=False, threshold=0.999)
+    assert not np.any(list(model.segment(FRAMES, TEXTS)))
+    assert np.any(list(model.segment(FRAMES, TEXTS, one_target=True)))
+
+
+def test_input_past_the_limits_is_refused_before_any_frame_is_encoded(model, monkeypatch):
+    monkeypatch.setattr(model, "watch", None)
+    with pytest.raises(InputError, match="the limit is 3,000"):
+        model.segment(np.zeros((inputs.MAX_KEY_FRAMES + 1, 2, 2, 3), np.uint8), TEXTS)
+    with pytest.raises(InputError, match="50 texts at a time"):
+        model.segment(np.zeros((2000, 2, 2, 3), np.uint8), TEXTS * 13)
+    with pytest.raises(InputError, match="got one string"):
+        model.segment(FRAMES, TEXTS[0])
+
+
+def test_a_disk_too_small_for_the_mask_features_is_refused(model, monkeypatch):
+    usage = lazy_masks.shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(lazy_masks.shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(InputError, match="set TMPDIR"):
+        model.segment(FRAMES, TEXTS)
+
+
+def test_spans_are_ranked_in_seconds_and_the_same_alone_as_in_company():
+    model = vtg_model(dropout=0.5)
+    together = np.array(model.ground(ROWS, QUERIES, duration=200))
+    assert together.shape == (4, 5, 3) and (np.diff(together[..., 2]) <= 0).all() and model.training
+    np.testing.assert_allclose(together, [model.ground(ROWS, [text], 200)[0] for text in QUERIES], atol=1e-5)
+    np.testing.assert_allclose(together / [2, 2, 1], model.ground(ROWS, QUERIES, duration=100))
+
+
+@pytest.mark.parametrize(
+    ("features", "duration", "message"),
+    [
+        (ROWS, None, "duration"),
+        (ROWS[:, :9], 9, r"shape \[rows, 64\]"),
+        (ROWS * np.nan, 9, "NaN"),
+        (FRAMES, 9, "video"),
+    ],
+)
+def test_features_that_cannot_be_grounded_are_an_error_that_says_why(features, duration, message):
+    with pytest.raises(InputError, match=message):
+        vtg_model().ground(features, QUERIES, duration)
+
+
+@both_models
+def test_a_saved_model_comes_back_whole(make, tmp_path):
+    model = make(variant="swapped")
+    for weight in model.parameters():
+        weight.data += 0.01 * torch.randn_like(weight)
+    model.save(tmp_path / "model")
+    loaded = planner_refiner.load(tmp_path / "model")
+    assert loaded.config == model.config and type(loaded.refiner) is type(model.refiner)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0, check_device=False)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"format": 2}, "upgrade"), ({"dim": 16}, "do not fit"), ({"colour": 1}, "unknown"), ({"task": "x"}, "damaged")],
+)
+def test_a_model_that_cannot_be_used_is_an_error_that_says_why(tmp_path, change, message):
+    vtg_model().save(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(json.loads((tmp_path / "config.json").read_text()) | change))
+    with pytest.raises(InputError, match=message):
+        planner_refiner.load(tmp_path)
+
+
+def test_a_truncated_model_and_one_for_the_other_task_are_errors(tmp_path):
+    vtg_model().save(tmp_path)
+    with pytest.raises(InputError, match="this needs one that segments"):
+        planner_refiner.load(tmp_path, "rvos")
+    (tmp_path / "model.safetensors").write_bytes((tmp_path / "model.safetensors").read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        planner_refiner.load(tmp_path)
+
+
+@both_models
+@pytest.mark.parametrize("variant", get_args(flags.Variant))
+def test_every_variant_trains_under_bf16_autocast(make, variant):
+    assert set(VARIANTS) == set(get_args(flags.Variant))
+    model = make(variant=variant)
+    batch = first_batch(model, batch=1)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = sum(model(batch).values()).sum()
+    loss.backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.requires_grad)
+
+
+def test_both_models_predict_under_bf16_autocast(model):
+    grounder = vtg_model()
+    with torch.autocast("cpu", torch.bfloat16):
+        masks, spans = list(model.segment(FRAMES[:4], TEXTS, fps=10)), grounder.ground(ROWS, QUERIES, 64)
+    assert np.any(masks, axis=(1, 2, 3)).all() and np.isfinite(spans).all()
+
+
+@both_models
+def test_no_tensor_is_created_on_a_fixed_device(make, monkeypatch):
+    """On the meta device, as on a GPU, an operation that also meets a CPU tensor fails."""
+    for module in (backbones, objectives):  # the assignment reads values, and meta tensors have none
+        monkeypatch.setattr(module, "assign", lambda costs: costs.argmin(-1))
+    model = make()
+    batch = torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), first_batch(model))
+    loss = sum(model.to("meta")(batch).values()).sum()
+    loss.backward()
+    assert loss.is_meta

@@ -1,0 +1,161 @@
+"""The commands as users type them, from data on disk to scores."""
+
+import json
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from models import CHECKPOINT, FEATURES, SPAN_VIDEOS, TEXTS, VIDEOS, rvos_model
+from PIL import Image
+
+import planner_refiner
+import predict
+import score
+import train_rvos
+import train_vtg
+
+
+def call(script, *arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [script.__name__, *map(str, arguments)])
+        script.main()
+
+
+def refused(capsys, script, *arguments):
+    capsys.readouterr()
+    with pytest.raises(SystemExit, match="1"):
+        call(script, *arguments)
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.fixture(scope="module")
+def masks(tmp_path_factory):
+    """Three generated videos in Refer-YouTube-VOS's layout, and a run on them."""
+    root = tmp_path_factory.mktemp("my vidéos")
+    for split, videos in (("train", VIDEOS[1:3]), ("valid", VIDEOS[3:])):
+        meta = {}
+        for video in videos:
+            labels = (video.masks(list("1234"), range(9)) * np.arange(1, 5)[:, None, None, None]).sum(0)
+            for kind, images, suffix in (("JPEGImages", video.video.array, "jpg"), ("Annotations", labels, "png")):
+                (folder := root / "data" / split / kind / video.name).mkdir(parents=True)
+                for name, image in zip(video.frame_names, images.astype(np.uint8)):
+                    Image.fromarray(image).save(folder / f"{name}.{suffix}", quality=95)
+            expressions = {e.id: {"exp": e.text, "obj_id": e.objects[0]} for e in video.expressions}
+            meta[video.name] = {"expressions": expressions, "frames": video.frame_names}
+        (folder := root / "data" / "meta_expressions" / split).mkdir(parents=True)
+        (folder / "meta_expressions.json").write_text(json.dumps({"videos": meta}))
+    call(train_rvos, "--data", root / "data", "--preset", "toy", "--iterations", 3, "--batch", 2, "--out", root / "run")
+    return root
+
+
+@pytest.fixture(scope="module")
+def spans(tmp_path_factory):
+    root = tmp_path_factory.mktemp("spans")
+    (root / "features").mkdir()
+    for name, rows in FEATURES.items():
+        np.save(root / "features" / name, rows)
+    for split, videos in (("train", SPAN_VIDEOS[:3]), ("test", SPAN_VIDEOS[3:])):
+        rows = [f'{v.name},{q.spans[0][0]},{q.spans[0][1]},"{q.text}",64' for v in videos for q in v.queries]
+        (root / f"{split}.csv").write_text("\n".join(["video,start,end,text,duration", *rows]))
+    call(train_vtg, "--data", root, "--features", root / "features", "--iterations", 3, "--out", root / "run")
+    return root
+
+
+@pytest.mark.parametrize("task", ["masks", "spans"])
+def test_a_run_leaves_its_model_scores_log_and_pictures(task, request):
+    names = {path.name for path in (request.getfixturevalue(task) / "run").iterdir()}
+    assert names == {"model", "metrics.json", "log.jsonl", "run.json", "labels.png", "losses.png", "predictions.png"}
+
+
+def test_scoring_a_predicted_split_of_masks_gives_the_runs_own_score(masks, tmp_path, capsys):
+    call(predict, "split", masks / "data" / "valid", "--model", masks / "run" / "model", "--out", tmp_path)
+    assert len(zipfile.ZipFile(tmp_path / "submission.zip").namelist()) == 4 * 9
+    capsys.readouterr()
+    call(score, "rvos", masks / "data" / "valid", tmp_path, "--json")
+    expected = json.loads((masks / "run" / "metrics.json").read_text())
+    assert json.loads(capsys.readouterr().out) == pytest.approx(expected, abs=0.1) and expected["J&F"] > 0
+
+
+def test_scoring_a_predicted_split_of_spans_gives_the_runs_own_score(spans, tmp_path, capsys):
+    call(
+        predict,
+        "split",
+        spans / "test.csv",
+        "--features",
+        spans / "features",
+        "--model",
+        spans / "run",
+        "--out",
+        tmp_path,
+    )
+    capsys.readouterr()
+    call(score, "vtg", spans / "test.csv", tmp_path / "predictions.jsonl", "--json")
+    assert json.loads(capsys.readouterr().out) == pytest.approx(
+        json.loads((spans / "run" / "metrics.json").read_text())
+    )
+
+
+def test_segment_writes_what_the_python_api_returns_and_never_overwrites(masks, tmp_path, capsys):
+    frames = masks / "data" / "train" / "JPEGImages" / VIDEOS[1].name
+    command = "segment", frames, *TEXTS[:2], "--model", masks / "run" / "model", "--out", tmp_path
+    call(predict, *command)
+    expected = planner_refiner.load(masks / "run" / "model").segment(frames, TEXTS[:2])[4][1]
+    assert np.array_equal(np.array(Image.open(tmp_path / "1" / "00004.png")) > 0, expected)
+    assert (tmp_path / "overlay.mp4").stat().st_size and "already exists" in refused(capsys, predict, *command)
+
+
+def test_segment_says_when_a_target_is_absent(masks, tmp_path, capsys):
+    rvos_model(one_target=False, threshold=0.999).save(tmp_path / "model")
+    frames = masks / "data" / "train" / "JPEGImages" / VIDEOS[1].name
+    call(predict, "segment", frames, "a dog", "--model", tmp_path / "model", "--out", tmp_path / "out")
+    assert "nothing in the video matches 'a dog'" in capsys.readouterr().out
+
+
+def test_ground_prints_ranked_spans_and_draws_any_text_as_text(spans, tmp_path, capsys):
+    command = "ground", spans / "features", r"pays $\bad{ and $5", "--model", spans / "run", "--duration", 64
+    assert "name one with --video" in refused(capsys, predict, *command)
+    call(predict, *command, "--video", SPAN_VIDEOS[0].name, "--top", 3, "--out", tmp_path / "scores.png")
+    assert capsys.readouterr().out.count(" s to ") == 3 and Image.open(tmp_path / "scores.png").width > 500
+
+
+def test_explain_draws_a_row_for_each_step(masks, spans, tmp_path):
+    frames, features = masks / "data" / "train" / "JPEGImages" / VIDEOS[1].name, spans / "features" / "train-0000.npy"
+    call(predict, "explain", frames, "the circle rises", "--model", masks / "run", "--out", tmp_path / "1")
+    text = "the person sits down and laughs"
+    call(predict, "explain", features, text, "--model", spans / "run", "--duration", 64, "--out", tmp_path / "2")
+    assert Image.open(tmp_path / "2" / "explain.png").height - Image.open(tmp_path / "1" / "explain.png").height == 150
+
+
+def test_plan_reads_a_file_of_texts_and_prints_json(tmp_path, capsys):
+    (tmp_path / "texts.txt").write_bytes(b"\xef\xbb\xbfPanda lying down and eating\r\n\r\n")
+    call(predict, "plan", "--file", tmp_path / "texts.txt", "--json")
+    steps = [{"noun": "Panda", "verb": "lying down"}, {"noun": "Panda", "verb": "eating"}]
+    assert json.loads(capsys.readouterr().out) == [{"text": "Panda lying down and eating", "steps": steps}]
+
+
+def test_fine_tuning_starts_from_the_given_model_and_refuses_one_for_the_other_task(masks, spans, tmp_path, capsys):
+    data = "--data", masks / "data", "--iterations", 0
+    call(train_rvos, *data, "--init", masks / "run" / "model", "--out", tmp_path / "a")
+    before, after = (folder / "model" / "model.safetensors" for folder in (masks / "run", tmp_path / "a"))
+    assert before.read_bytes() == after.read_bytes() and not (tmp_path / "a" / "metrics.json").exists()
+    assert "grounds texts in time" in refused(
+        capsys, train_rvos, *data, "--init", spans / "run", "--out", tmp_path / "b"
+    )
+    assert not (tmp_path / "b").exists()
+
+
+def test_a_missing_frame_is_named_before_training_starts(masks, tmp_path, capsys):
+    data = shutil.copytree(masks / "data", tmp_path / "data")
+    (data / "valid" / "JPEGImages" / VIDEOS[3].name / "00005.jpg").unlink()
+    assert "00005" in refused(capsys, train_rvos, "--data", data, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_paper_preset_trains_on_real_video(reference_data, tmp_path):
+    data = "--data", reference_data / "palette-layout", "--segmenter", CHECKPOINT, "--parser", "builtin"
+    sizes = "--iterations", 1, "--batch", 1, "--texts", 2, "--workers", 0
+    call(train_rvos, *data, "--preset", "paper", *sizes, "--out", tmp_path)
+    losses = json.loads((tmp_path / "log.jsonl").read_text())["losses"]
+    assert losses.keys() == {"frame", "video"} and min(losses.values()) > 0
