@@ -54,7 +54,9 @@ RULES = {
         "dog: barks | dog: as it runs"
     ),
     "(NP (NP (NN ball)) (SBAR (WHNP (WDT that)) (S (NP (NN Bo)) (VP (VBZ kicks)))))": "ball that Bo kicks:",
-    "(SINV (PP (IN On) (NP (NN top))) (VP (VBZ sits)) (NP (NP (DT a) (NN bird)) (VP (VBG singing))))": "a bird: On top sits | a bird: singing",
+    "(SINV (PP (IN On) (NP (NN top))) (VP (VBZ sits)) (NP (NP (DT a) (NN bird)) (VP (VBG singing))))": (
+        "a bird: On top sits | a bird: singing"
+    ),
     "(VP (VBZ eats) (PP (PP (IN before) (S (VP (VBG going)))) (CC and) (PP (IN after) (S (VP (VBG coming))))))": (
         ": eats | : before going | : after coming"
     ),
@@ -145,7 +147,7 @@ PLANS = {
     "She grates and weighs the cheese.": "She: grates the cheese | She: weighs the cheese",
     "the otter that doesn’t dive": "the otter: doesn't dive",
     "the sleeping koala on the branch": "the sleeping koala on the branch:",
-    "Mr. Li bows.\r\nthe dog barks!": "Mr. Li: bows | the dog: barks",
+    "Mr. Li sits down.\r\nthe dog barks!": "Mr. Li: sits down | the dog: barks",
     "“the  cafe\u0301\u00a0owner (a man) waving 👋”": "the café owner a man: waving 👋",
 }
 

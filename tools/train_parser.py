@@ -59,7 +59,9 @@ def prepare(trees: list[Tree]) -> tuple[ChartParser, list[Example]]:
         word_tags = [tags.index(tag) for _, tag in tree.pos()]
         examples.append(Example(vectors, torch.tensor(span_labels), torch.tensor(word_tags)))
     parser = ChartParser(labels, tags)
-    parser.std, parser.mean = torch.std_mean(torch.cat([example.vectors for example in examples[::10]]), dim=0)
+    std, mean = torch.std_mean(torch.cat([example.vectors for example in examples[::10]]), dim=0)
+    parser.std.copy_(std)
+    parser.mean.copy_(mean)
     return parser, examples
 
 
@@ -89,7 +91,7 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
         schedule.step()
 
 
-def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 9000, epochs: int = 16, seed: int = 0) -> None:
+def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 9000, epochs: int = 13, seed: int = 0) -> None:
     """Train on the treebank's train files and `generated` captions."""
     torch.manual_seed(seed)
     train = read_trees(treebank, "train")

@@ -53,7 +53,7 @@ class ChartParser(nn.Module):
     @torch.no_grad()
     def parse(self, sentences: Sequence[Sequence[str]]) -> list[Tree]:
         """One tree for each sentence, under a ROOT."""
-        trees = {}
+        trees: dict[int, Tree] = {}
         by_length = sorted(range(len(sentences)), key=lambda i: len(sentences[i]))
         for first in range(0, len(sentences), SENTENCES_IN_MEMORY):
             chunk = by_length[first : first + SENTENCES_IN_MEMORY]
