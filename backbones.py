@@ -202,9 +202,13 @@ class Motion(nn.Module):
 
 
 def pool_clips(features: Tensor, clips: int) -> Tensor:
-    """[rows, ..., d] features -> [clips, ..., d]: rows of unit length, averaged evenly, as in 2D-TAN."""
+    """[rows, ..., d] features -> [clips, ..., d]: rows of unit length, averaged evenly, as in 2D-TAN.
+
+    What a video shows throughout cannot tell its spans apart and invites learning it by heart, so it is taken away.
+    """
     rows = rearrange(F.normalize(features.float(), dim=-1).flatten(1), "rows d -> 1 rows d")
-    return F.adaptive_avg_pool2d(rows, (clips, None)).reshape(clips, *features.shape[1:])
+    pooled = F.adaptive_avg_pool2d(rows, (clips, None)).reshape(clips, *features.shape[1:])
+    return pooled - pooled.mean(0)
 
 
 class ClipBackbone(nn.Module):
@@ -218,13 +222,15 @@ class ClipBackbone(nn.Module):
         self.pieces = min(tokens, shape[0]) if len(shape) == 1 else 1
         width = -(-shape[-1] // self.pieces)
         self.standardise, self.dropout = Standardise(shape[-1]), nn.Dropout(dropout)
-        self.lift = nn.Parameter(torch.randn(self.pieces, width, dim) / (2 * width) ** 0.5)
+        self.lift = nn.Parameter(0.1 * torch.randn(self.pieces, width, dim) / width**0.5)
         self.bias = nn.Parameter(torch.randn(self.pieces, dim) / 2)
-        self.motion = nn.Linear(dim, dim, bias=False)
+        self.motion = nn.Linear(2, dim, bias=False)
 
     def forward(self, clips: Tensor) -> Tensor:
-        x = self.dropout(self.standardise(clips))
+        x = self.standardise(clips)
         x = F.pad(x, (0, -x.shape[-1] % self.pieces)).reshape(*x.shape[:2], -1, *self.lift.shape[:2])
-        tokens = einsum(x, self.lift, "b t n pieces d, pieces d c -> b t n pieces c") + self.bias
-        tokens = rearrange(tokens, "b t n pieces c -> b t (n pieces) c").contiguous()
-        return tokens + self.motion(tokens.diff(dim=1, prepend=tokens[:, :1]))
+        tokens = einsum(self.dropout(x), self.lift, "b t n pieces d, pieces d c -> b t n pieces c") / 2 + self.bias
+        # Motion: how far a piece is from the clip before it, and from the video's mean, against what is usual for it.
+        distances = torch.stack([x.diff(dim=1, prepend=x[:, :2][:, -1:]).norm(dim=-1), x.norm(dim=-1)], dim=-1)
+        tokens = tokens + self.motion(distances / (distances.mean(1, keepdim=True) + 1e-3) - 1)
+        return rearrange(tokens, "b t n pieces c -> b t (n pieces) c").contiguous()

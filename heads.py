@@ -75,7 +75,8 @@ def candidate_spans(clips: int) -> Tensor:
 class VTGHead(nn.Module):
     """Spatial pooling, a vector for each span of clips, and its dot product with the sentence: -> [b, s] logits.
 
-    A dot product with a span's mean would always prefer one clip, so the vector has both ends and a non-linearity.
+    A dot product with a span's mean would always prefer one clip. So half of the vector is a sum over the span, and
+    half is a non-linear function of its two ends and of where it lies.
     """
 
     spans: Tensor
@@ -84,24 +85,30 @@ class VTGHead(nn.Module):
         super().__init__()
         self.register_buffer("spans", candidate_spans(clips), persistent=False)
         self.norm = nn.LayerNorm(dim)
-        self.to_parts = nn.Linear(dim, 5 * dim)
+        self.from_ends = nn.Linear(dim, 4 * dim, bias=False)
         self.from_position = nn.Sequential(nn.Linear(4, dim), nn.GELU(), nn.Linear(dim, dim))
-        self.to_sentence = nn.Linear(dim, dim)
+        self.from_duration = nn.Linear(1, dim, bias=False)
+        self.from_sentence = nn.Linear(dim, 2 * dim)
         self.bias = nn.Parameter(torch.tensor(-2.0))
 
-    def forward(self, refined: Tensor, language: Language) -> Tensor:
-        clips = reduce(self.norm(refined), "b t n c -> b t c", "mean")
-        padded = F.pad(self.to_parts(clips).float(), (0, 0, 1, 1))
-        before, first, inner, last, after = rearrange(padded, "b t (part c) -> part t b c", part=5)
-        opening, closing, totals = before[:-1] + first[1:], last[:-1] + after[1:], inner[:-1].cumsum(0)
-        start, end = self.spans.T
-        mean = (totals.index_select(0, end) - totals.index_select(0, start)) / rearrange(end - start, "s -> s 1 1")
+    def forward(self, refined: Tensor, language: Language, seconds: Tensor) -> Tensor:
+        """`seconds` holds the duration of each query's video."""
+        (_, t, _, c), (start, end) = refined.shape, self.spans.T
+        clips = reduce(self.norm(refined).float(), "b t n c -> t b c", "mean")
+        clips = F.pad(clips - clips.mean(0), (0, 0, 0, 0, 1, 1))
+        sentence = language.words.sum(1) / (~language.padding).sum(1, keepdim=True)
+        for_content, for_outline = self.from_sentence(sentence).chunk(2, dim=-1)
 
-        position = torch.stack([start, end, end - start], dim=-1) / clips.shape[1]
-        position = self.from_position(torch.cat([4 * position - 2, position[:, 2:].log() + 1], dim=-1))
-        spans = F.gelu(opening.index_select(0, start) + closing.index_select(0, end) + mean + position[:, None])
-        sentence = self.to_sentence(language.words.sum(1) / (~language.padding).sum(1, keepdim=True))
-        return einsum(spans, sentence, "s b c, b c -> b s") / clips.shape[-1] ** 0.5 + self.bias
+        totals = (clips * for_content).sum(-1).cumsum(0).T  # the sum of dot products is the dot product of the sum
+        content = 3 * (totals[:, end] - totals[:, start]) / ((end - start) * t).sqrt()
+
+        # A single clip is weak evidence. At full weight, a small data set's ends are learned by heart.
+        before, first, last, after = 0.2 * rearrange(self.from_ends(clips), "t b (end c) -> end t b c", end=4)
+        opening = before[:-1] + first[1:] + self.from_duration((seconds[:, None] / 30).log())
+        position = torch.stack([start, end, end - start], dim=-1) / t
+        position = self.from_position(torch.cat([6 * position - 3, 2 * position[:, 2:].log() + 2], dim=-1))
+        outline = opening.index_select(0, start) + (last[:-1] + after[1:]).index_select(0, end) + position[:, None]
+        return (content + 2 * einsum(F.gelu(outline), for_outline, "s b c, b c -> b s")) / c**0.5 + self.bias
 
 
 def suppress(spans: Tensor, scores: Tensor, keep: int, overlap: float = 0.4) -> tuple[Tensor, Tensor]:

@@ -108,7 +108,7 @@ class PlannerRefiner(nn.Module):
 
     def remember(self, texts: Sequence[str]) -> None:
         """Parse and encode texts now, once, for all later calls."""
-        for some in in_batches(texts, "reading texts"):
+        for some in in_batches([text for text in texts if text not in self.known], "reading texts"):
             self.known.update(zip(some, self.read(some)))
 
     def refine(self, tokens: Tensor, language: Language) -> Tensor:
@@ -213,23 +213,22 @@ class VTG(PlannerRefiner):
         """L_VTG, with one value for each query."""
         language = self.language(self.read(batch.texts))
         tokens = self.backbone(batch.clips).index_select(0, batch.owners)
-        logits = self.head(self.refine(tokens, language), language)
+        logits = self.head(self.refine(tokens, language), language, batch.seconds)
         return {"spans": scaled_iou_loss(logits, span_iou(self.head.spans / self.config.clips, batch.spans))}
 
     def watch(self, features: Tensor) -> Tensor:
         """One video's [rows, ...] features -> [1, t, n, c] tokens."""
         return self.backbone(pool_clips(features, self.config.clips)[None])
 
-    def score_spans(self, features: Tensor, texts: Sequence[str]) -> Tensor:
+    def score_spans(self, features: Tensor, duration: float, texts: Sequence[str]) -> Tensor:
         """[rows, ...] features -> [texts, s] scores from 0 to 1, one for each of `self.head.spans`."""
         with inference(self):
             phrases, scores = self.read(texts), []
             tokens = self.watch(features)
             for some in in_chunks(len(texts), tokens.numel() + self.head.spans.numel() * 16, tokens.device):
                 language = self.language(phrases[some])
-                scores.append(
-                    self.head(self.refine(tokens.expand(len(language.words), -1, -1, -1), language), language)
-                )
+                refined = self.refine(tokens.expand(len(language.words), -1, -1, -1), language)
+                scores.append(self.head(refined, language, tokens.new_full((len(refined),), duration)))
             return torch.cat(scores).float().sigmoid()
 
     def rank(self, scores: Tensor, duration: float, top: int = 5) -> list[list[Span]]:
@@ -246,7 +245,7 @@ class VTG(PlannerRefiner):
         """For each text, the `top` spans of a video or its features, best first. An array needs its `duration`."""
         texts = as_texts(texts)
         features, duration = clip_features(source, duration, self.config.feature_shape, self.config.extractor)
-        return self.rank(self.score_spans(features, texts), duration, top)
+        return self.rank(self.score_spans(features, duration, texts), duration, top)
 
 
 def load(folder: str | Path, task: str | None = None) -> Any:

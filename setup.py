@@ -24,7 +24,7 @@ setup(
         "train_vtg",
     ],
     packages=find_packages(include=["pr_support*"]),
-    package_data={"pr_support": ["**/*.safetensors", "**/*.json", "**/*.md"]},
+    package_data={"pr_support": ["**/*.safetensors", "**/*.json", "**/*.md", "**/*.txt"]},
     install_requires=[
         "av>=14",
         "einops>=0.8",

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
 import tyro
 
+from backbones import Phrases
 from planner_refiner import RVOS, RVOSConfig, load
 from pr_support import commands, pictures, processes
+from pr_support.batches import BoundedCache
 from pr_support.clip_batches import ClipBatches
 from pr_support.datasets import rvos, shapes
 from pr_support.datasets.masks import MaskVideo, Splits
@@ -23,12 +25,14 @@ from pr_support.runs import Run
 from pr_support.scoring import score_masks, summary
 from pr_support.training import Training, train
 
+PresetName = Literal["toy", "small", "finetune", "paper"]
 Frozen = Literal["nothing", "backbone", "pixels", "segmenter"]
 FROZEN_STAGES = {"nothing": 0, "backbone": 1, "pixels": 2, "segmenter": 3}
+SWIN = "microsoft/swin-tiny-patch4-window7-224"
 MASK2FORMER = "facebook/mask2former-swin-tiny-coco-instance"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RVOSTraining(Training):
     segmenter: str = MASK2FORMER
     queries: int = 20  # N_f
@@ -42,38 +46,38 @@ class Preset(NamedTuple):
     training: RVOSTraining
 
 
-LIGHT = RVOSConfig(heads=4, expansion=2, video_queries=4, decoder_layers=1)
+# fmt: off
 PRESETS = {
     "toy": Preset(
-        replace(LIGHT, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1, points=256),
-        RVOSTraining(2000, 2e-3, 16, 4, 16, segmenter=SHAPES, queries=8, frozen="segmenter", frames=9, flip=False),
+        RVOSConfig(heads=4, expansion=2, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1,
+                   decoder_layers=1, points=256),
+        RVOSTraining(iterations=800, learning_rate=2e-3, batch=16, texts=4, micro_batch=16,
+                     segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False),
     ),
     "small": Preset(
-        replace(LIGHT, size=(384, 448), tracks=6, points=2048),
-        RVOSTraining(
-            3000,
-            1e-3,
-            2,
-            4,
-            2,
-            segmenter="microsoft/swin-tiny-patch4-window7-224",
-            queries=6,
-            frozen="backbone",
-            frames=3,
-        ),
+        RVOSConfig(heads=4, expansion=2, size=(384, 448), tracks=6, video_queries=4, decoder_layers=1, points=2048),
+        RVOSTraining(iterations=700, epochs=3, learning_rate=1e-3, batch=2, texts=4, micro_batch=2,
+                     segmenter=SWIN, queries=6, frozen="backbone", frames=3),
     ),
-    "finetune": Preset(RVOSConfig(), RVOSTraining(10_000, 1e-4, 4, 8, 1, frozen="pixels", workers=4, cache_gb=16)),
+    "finetune": Preset(
+        RVOSConfig(),
+        RVOSTraining(iterations=2000, epochs=10, learning_rate=1e-4, batch=4, texts=8, micro_batch=1,
+                     frozen="pixels", workers=4, cache_gb=8),
+    ),
     "paper": Preset(
-        RVOSConfig(parser="benepar"), RVOSTraining(50_000, 1e-5, 8, 8, 1, clip_norm=0.01, drop_at=0.8, workers=4)
+        RVOSConfig(parser="benepar"),
+        RVOSTraining(iterations=50_000, learning_rate=1e-5, batch=8, texts=8, micro_batch=1,
+                     clip_norm=0.01, drop_at=0.8, workers=4),
     ),
 }
+# fmt: on
 
 
 @dataclass(frozen=True)
 class RVOSFlags(Flags):
     """Train Planner-Refiner to segment the objects that a text refers to."""
 
-    preset: Literal["toy", "small", "finetune", "paper"] | None = None
+    preset: PresetName | None = None
     """By default toy, or small with --data."""
     segmenter: str | None = None
     """The Mask2Former, or bare Swin, to start from: a Hub id or a folder."""
@@ -83,9 +87,18 @@ class RVOSFlags(Flags):
     """The rate at which the model sees videos. Frames that come with no rate are taken to be at it."""
 
 
+@dataclass
+class Shared:
+    """What runs that differ only in variant and seed can pass on to each other."""
+
+    splits: Splits
+    phrases: dict[str, Phrases] = field(default_factory=dict)
+    features: BoundedCache | None = None
+
+
 def read_data(flags: RVOSFlags) -> Splits:
     if flags.data is None:
-        return Splits(shapes.generate("train", 1000), shapes.generate("validation", 24), shapes.generate("test", 100))
+        return Splits(shapes.generate("train", 600), shapes.generate("validation", 12), shapes.generate("test", 100))
     splits = rvos.read_splits(flags.data)
     for split in splits:
         rvos.check(split)
@@ -128,7 +141,7 @@ def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
     return processes.mean_scores(videos, score) if videos else {}
 
 
-def run_training(flags: RVOSFlags) -> None:
+def run_training(flags: RVOSFlags, shared: Shared | None = None) -> None:
     preset = flags.preset or ("small" if flags.data else "toy")
     config, settings = PRESETS[preset].model, flags.over(PRESETS[preset].training)
     run = Run(flags.out, flags.resume, flags.deciding(settings), prefix=f"rvos-{preset}")
@@ -137,17 +150,20 @@ def run_training(flags: RVOSFlags) -> None:
     if preset == "small" and torch.cuda.is_available():
         print("the small preset is sized for a CPU; on this GPU, --preset finetune trains the paper's model")
 
-    splits = read_data(flags)
+    shared = shared or Shared(read_data(flags))
+    splits = shared.splits
     torch.manual_seed(settings.seed)
     model = start_model(flags, config, settings)
     model.config = replace(model.config, one_target=splits.train.always_one_target)
     batches = prepare(model, splits.train.videos, settings)
+    model.known, batches.cache = shared.phrases, shared.features or batches.cache
+    shared.features = batches.cache
     texts = [[e.text for video in split.videos for e in video.expressions] for split in splits]
     model.remember(texts[0] + texts[1] + texts[2])
     if flags.init is None:
         model.language.fit(model.read(texts[0]))
 
-    run.start()
+    run.start(layout=splits.train.layout, number_of_texts=[len(own) for own in texts])
     if flags.data and run.writes:
         rvos.preview(splits.train, run.folder / "labels.png")
     if settings.iterations:

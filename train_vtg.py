@@ -33,14 +33,23 @@ class Preset(NamedTuple):
     training: Training
 
 
+# fmt: off
 PRESETS = {
-    "toy": Preset(VTGConfig(heads=4, clips=32, tokens=2, dim=48), Training(1200, 3e-3, 12, 4, 12)),
-    "small": Preset(VTGConfig(heads=4, clips=128, tokens=4, dim=64, dropout=0.3), Training(1500, 1e-3, 16, 4, 16)),
+    "toy": Preset(
+        VTGConfig(heads=4, clips=32, tokens=2, dim=48),
+        Training(iterations=600, learning_rate=3e-3, batch=12, texts=4, micro_batch=12),
+    ),
+    "small": Preset(
+        VTGConfig(heads=4, clips=128, tokens=2, dim=32, dropout=0.5),
+        Training(iterations=250, epochs=5, learning_rate=2e-3, batch=16, texts=4, micro_batch=16),
+    ),
     "paper": Preset(
         VTGConfig(parser="benepar"),
-        Training(15_000, 1e-4, 64, 1, 1, weight_decay=0.0, clip_norm=math.inf, drop_at=1.0, checkpointing=True),
+        Training(iterations=15_000, learning_rate=1e-4, batch=64, texts=1, micro_batch=1,
+                 weight_decay=0.0, clip_norm=math.inf, drop_at=1.0, checkpointing=True),
     ),
 }
+# fmt: on
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ def read_data(flags: VTGFlags) -> tuple[Splits, Any]:
         return vtg.read_splits(flags.data, stored := Features(flags.features)), stored
     if flags.data or flags.features:
         raise InputError("--data and --features go together; `predict.py extract` makes features from videos")
-    videos, parts = zip(*map(events.generate, Splits._fields, (800, 24, 100)))
+    videos, parts = zip(*map(events.generate, Splits._fields, (400, 24, 100)))
     return Splits(*videos), {name: rows for part in parts for name, rows in part.items()}
 
 
@@ -98,7 +107,7 @@ def evaluate(model: VTG, videos: Sequence[SpanVideo], features: Any) -> dict[str
 def draw_predictions(model: VTG, videos: Sequence[SpanVideo], features: Any, path: Path) -> None:
     shown, rows = [(v, query) for v in videos[:6] for query in v.queries[: 6 // len(videos[:6])]], []
     for video, query in shown:
-        scores = model.score_spans(torch.from_numpy(features[video.name]), [query.text])
+        scores = model.score_spans(torch.from_numpy(features[video.name]), video.duration, [query.text])
         timeline = pictures.along_timeline(model.head.spans, scores[0])
         rows.append((query.text, video.duration, timeline, model.rank(scores, video.duration)[0], query.spans))
     pictures.draw_timelines(rows, path)
@@ -124,7 +133,7 @@ def run_training(flags: VTGFlags) -> None:
     if settings.checkpointing:
         recompute(model.refiner, "step")
 
-    run.start()
+    run.start(number_of_texts=[len(own) for own in texts])
     if flags.data and run.writes:
         vtg.preview(splits.train, run.folder / "labels.png")
     if settings.iterations:

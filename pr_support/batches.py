@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import Dataset
 
 
 class ClipBatch(NamedTuple):
@@ -27,6 +26,7 @@ class SpanBatch(NamedTuple):
     clips: Tensor  # [v, t, ...], pooled features
     owners: Tensor  # [b]: each query's video
     texts: list[str]
+    seconds: Tensor  # [b]: the duration of each query's video
     spans: Tensor  # [b, o, 2], as fractions of the video, padded with empty spans
 
 
@@ -44,7 +44,7 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
-class Batches(Dataset):
+class Batches:
     """Each iteration takes the next `batch` videos of a shuffled epoch, and up to `texts` texts of each."""
 
     def __init__(self, text_counts: Sequence[int], batch: int, texts: int, seed: int) -> None:

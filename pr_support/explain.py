@@ -72,7 +72,7 @@ def _rows(text: str, steps: list[Step], last_title: str, last_width: float) -> t
 
 
 def _heat(axes: Any, values: Tensor, across: str, down: str) -> None:
-    axes.imshow(values, aspect="auto", cmap="magma", vmin=0, interpolation="nearest")
+    axes.imshow(values.numpy(), aspect="auto", cmap="magma", vmin=0, interpolation="nearest")
     axes.locator_params(integer=True)
     axes.tick_params(labelsize=7)
     axes.set_xlabel(across, fontsize=8, labelpad=0)
@@ -124,7 +124,10 @@ def explain_grounding(model: Any, source: Any, text: str, duration: float | None
     with inference(model):
         language = model.language(model.read([text]))
         steps = trace(model, model.watch(features), text)
-        scores = [model.head(step.refined, language).float().sigmoid() for step in steps]
+        scores = [
+            model.head(step.refined, language, step.refined.new_full((1,), duration)).float().sigmoid()
+            for step in steps
+        ]
 
     figure, grid = _rows(text, steps, "scores so far", 5)
     for step, own, (_, spatial, temporal, prediction) in zip(steps, scores, grid):

@@ -56,6 +56,8 @@ class Flags:
     def over(self, defaults: Any) -> Any:
         """A dataclass with the flags that were given in place of its own values."""
         given = {field.name: getattr(self, field.name, None) for field in fields(defaults)}
+        if given.get("iterations") is not None:
+            given["epochs"] = 0
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
     def deciding(self, settings: Any) -> dict[str, Any]:

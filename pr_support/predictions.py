@@ -64,7 +64,7 @@ def ground(
     if out is not None and (out.exists() or out.suffix.lower() != ".png"):
         raise InputError(f"--out must be a new .png file, and {out} is not")
     features, duration = clip_features(source, duration, model.config.feature_shape, model.config.extractor, video)
-    scores = model.score_spans(features, texts)
+    scores = model.score_spans(features, duration, texts)
     ranked = model.rank(scores, duration, top)
     for text, spans in zip(texts, ranked):
         print(" ".join(text.split()))

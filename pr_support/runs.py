@@ -64,8 +64,11 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / "model").is_dir() and not self.checkpoint.exists()
 
-    def start(self) -> None:
-        """Create the folder, once the data and the model are known to be good."""
+    def start(self, **found: Any) -> None:
+        """Create the folder, once the data and the model are known to be good. `found` holds facts about the data."""
+        self.settings |= found
+        if (self.folder / "run.json").exists():
+            self._check_settings()
         processes.total([0])  # no process may find the folder that another is about to create
         if not self.writes:
             return

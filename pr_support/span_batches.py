@@ -26,6 +26,7 @@ def count_rows(features: Any, names: Sequence[str]) -> tuple[tuple[int, ...], li
 @dataclass
 class Labelled(Sample):
     clips: Tensor
+    seconds: float
     spans: list[Tensor]
 
 
@@ -45,7 +46,7 @@ class SpanBatches(Batches):
         self.cache.offer(video, [clips])
         queries = [source.queries[index] for index in texts]
         spans = [torch.tensor(query.spans) / source.duration for query in queries]
-        return Labelled(source.name, [query.text for query in queries], None, clips, spans)
+        return Labelled(source.name, [query.text for query in queries], None, clips, source.duration, spans)
 
     def collate(self, samples: list[Labelled]) -> SpanBatch:
         owners = [index for index, sample in enumerate(samples) for _ in sample.texts]
@@ -53,5 +54,6 @@ class SpanBatches(Batches):
             clips=torch.stack([sample.clips for sample in samples]).to(self.device),
             owners=torch.tensor(owners, device=self.device),
             texts=[text for sample in samples for text in sample.texts],
+            seconds=torch.tensor([samples[owner].seconds for owner in owners], device=self.device),
             spans=pad_sequence([x for sample in samples for x in sample.spans], batch_first=True).to(self.device),
         )

@@ -2,10 +2,12 @@
 
 import math
 import signal
+import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,16 +22,18 @@ from pr_support.devices import default_device, mixed_precision
 from pr_support.errors import InputError
 from pr_support.runs import Run, headline
 
+STOPS = (signal.SIGINT, signal.SIGTERM)
 PRETRAINED = "pixel_level_module.encoder."  # Swin learns at a tenth of the rate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Training:
     iterations: int
     learning_rate: float
     batch: int  # videos in an iteration, over all processes
     texts: int  # the most texts taken from each of them
     micro_batch: int  # videos in one forward pass; their gradients accumulate
+    epochs: float = 0  # on a large data set, as many more iterations as it takes to see each text this often
     weight_decay: float = 0.05
     clip_norm: float = 1.0
     drop_at: float | None = None  # the rate falls tenfold at this share of the run; None is a warm-up and a cosine
@@ -39,6 +43,10 @@ class Training:
     workers: int = 0
     save_every: float = 120.0  # seconds
     seed: int = 0
+
+    def sized_for(self, text_counts: Sequence[int]) -> "Training":
+        per_iteration = self.batch * statistics.mean(min(count, self.texts) for count in text_counts)
+        return replace(self, iterations=max(self.iterations, round(self.epochs * sum(text_counts) / per_iteration)))
 
     def rate(self, iteration: int) -> float:
         progress = iteration / self.iterations
@@ -76,15 +84,31 @@ def accumulate(model: Any, batches: Batches, samples: list[Sample], texts: int, 
 
 
 def _ignore_signals(_worker: int) -> None:
-    """A loader worker must outlive the signal that tells the main process to save. Its parent's own still ends it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """A loader worker must outlive the signal that tells the main process to save. It ends when that does."""
+    for number in STOPS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _read(batches: Batches, iteration: int) -> Any:
+    try:
+        return batches[iteration]
+    except (InputError, OSError) as error:  # raised in a worker, it would arrive with a traceback for a message
+        return error
+
+
+def _load(batches: Batches, iterations: range, workers: int) -> Iterator[tuple[int, list[Sample], int]]:
+    options: dict[str, Any] = {"collate_fn": partial(_read, batches), "worker_init_fn": _ignore_signals}
+    for iteration, read in zip(iterations, DataLoader(iterations, None, num_workers=workers, **options)):  # type: ignore[arg-type, var-annotated]
+        if isinstance(read, Exception):
+            raise read
+        yield iteration, *read
 
 
 @contextmanager
 def _noted_signals() -> Iterator[list[int]]:
     """Note Ctrl-C and SIGTERM, so that the loop can save before it stops."""
     noted: list[int] = []
-    before = {s: signal.signal(s, lambda number, _: noted.append(number)) for s in (signal.SIGINT, signal.SIGTERM)}
+    before = {s: signal.signal(s, lambda number, _: noted.append(number)) for s in STOPS}
     try:
         yield noted
     finally:
@@ -97,20 +121,16 @@ def train(
 ) -> None:
     if settings.batch < processes.count():
         raise InputError(f"a batch of {settings.batch} videos cannot be shared by {processes.count()} processes")
-    optimiser = make_optimiser(model, settings)
+    settings, optimiser = settings.sized_for(batches.text_counts), make_optimiser(model, settings)
     start, saved_at = run.restore(model, optimiser), time.monotonic()
     weights = [weight for group in optimiser.param_groups for weight in group["params"]]
     shared = DistributedDataParallel(model) if processes.count() > 1 else model
     batches.share = slice(processes.rank(), None, processes.count())
-    remaining = range(start, settings.iterations)
-    loader = DataLoader(
-        batches, None, sampler=remaining, num_workers=settings.workers, collate_fn=tuple, worker_init_fn=_ignore_signals
-    )
     bar = tqdm(total=settings.iterations, initial=start, desc="training", disable=processes.rank() > 0, mininterval=1)
     validate_every = max(100, math.ceil(settings.iterations / settings.validations))
 
     with _noted_signals() as signals, bar:
-        for iteration, (samples, texts) in zip(remaining, loader):
+        for iteration, samples, texts in _load(batches, range(start, settings.iterations), settings.workers):
             seed = settings.seed * 1_000_003 + iteration
             losses = accumulate(shared, batches, samples, texts, settings.micro_batch, seed)
             norm = nn.utils.clip_grad_norm_(weights, settings.clip_norm)

@@ -60,10 +60,10 @@ def test_motion_is_the_same_at_any_stride():
     torch.testing.assert_close(motion(places[:, ::3], times[:, ::3]), motion(places, times)[:, ::3])
 
 
-def test_pooling_normalises_rows_then_averages_them_evenly():
+def test_pooling_normalises_rows_averages_them_evenly_and_takes_the_mean_away():
     rows = torch.tensor([[3.0, 0], [0, 5], [0, 2], [0, 9]])
-    assert pool_clips(rows, 2).tolist() == [[0.5, 0.5], [0, 1]]
-    assert pool_clips(rows[:2], 4).tolist() == [[1, 0], [1, 0], [0, 1], [0, 1]]
+    assert (pool_clips(rows, 2) + torch.tensor([0.25, 0.75])).tolist() == [[0.5, 0.5], [0, 1]]
+    assert (pool_clips(rows[:2], 4) + 0.5).tolist() == [[1, 0], [1, 0], [0, 1], [0, 1]]
 
 
 @pytest.mark.parametrize(("shape", "tokens"), [((4096,), 512), ((1001,), 512), ((49, 16), 49), ((3,), 3)])

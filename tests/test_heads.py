@@ -25,12 +25,14 @@ def test_every_span_of_clips_has_a_candidate_that_nearly_equals_it(clips, data):
     assert span_iou(candidate_spans(clips), (start, data.draw(st.integers(start + 1, clips)))).max() > 0.9
 
 
-def test_a_span_is_scored_from_its_own_clips_and_their_two_neighbours():
+def test_a_span_of_several_clips_can_outscore_each_of_them():
     torch.manual_seed(0)
-    head, tokens = VTGHead(8, clips=10).double(), torch.randn(1, 10, 2, 8).double().requires_grad_()
-    index = head.spans.tolist().index([3, 6])
-    head.float()(tokens.float(), language(8))[0, index].backward()
-    assert (tokens.grad.abs().amax((0, 2, 3)) > 1e-7).nonzero().flatten().tolist() == [2, 3, 4, 5, 6]
+    head, words, tokens = VTGHead(8, clips=10), language(8), torch.ones(1, 10, 2, 8).cumsum(-1)
+    tokens[:, 3:7] *= -1
+    for part in (head.from_ends, head.from_position[-1], head.from_duration):
+        torch.nn.init.zeros_(part.weight)
+    best = [head(sign * tokens, words, torch.tensor([30.0]))[0].argmax() for sign in (1, -1)]
+    assert [3, 7] in head.spans[torch.stack(best)].tolist()
 
 
 @given(st.integers(0, 999), st.integers(1, 12))

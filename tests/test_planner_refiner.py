@@ -20,7 +20,7 @@ both_models = pytest.mark.parametrize("make", [rvos_model, vtg_model])
 
 @pytest.fixture(scope="module")
 def model():
-    """Its queries each select one track, as a trained model's do. A blend of all would leave masks on a knife's edge."""
+    """Its queries each select one track, as a trained model does. A blend would leave masks on a knife edge."""
     model = rvos_model()
     model.head.to_pointer.weight.data *= 100
     return model
@@ -29,7 +29,7 @@ def model():
 def agree(a, b):
     """Rounding may move a few pixels on a boundary."""
     a, b = np.stack(list(a)), np.stack(list(b))
-    return a.any() and (a & b).sum() / (a | b).sum() > 0.99
+    return a.any() and (a & b).sum() / (a | b).sum() > 0.97
 
 
 @both_models

@@ -3,15 +3,21 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
-from models import ROOT, batches_for, rvos_model, vtg_model
+from models import ROOT, SPAN_VIDEOS, batches_for, rvos_model, vtg_model
 
+import train_vtg
+from pr_support.datasets.vtg import Query, SpanVideo
 from pr_support.errors import InputError
 from pr_support.flags import Flags
 from pr_support.runs import Run
-from pr_support.training import accumulate, train
+from pr_support.span_batches import SpanBatches
+from pr_support.training import Training, accumulate, train
+from tools.plant_features import plant
 
 both_models = pytest.mark.parametrize("make", [rvos_model, vtg_model])
 
@@ -86,6 +92,29 @@ def test_a_loss_that_is_not_finite_names_its_batch_and_leaves_the_last_good_chec
     with pytest.raises(InputError, match=r"iteration 3, on train-000\d, train-000\d. Iteration 2 is saved"):
         trained(model, tmp_path, iterations=5, save_every=0)
     assert len(trained(vtg_model(), tmp_path, resume=True, iterations=5).records()) == 5
+
+
+def test_a_fault_in_a_loader_worker_is_still_one_line(tmp_path, monkeypatch):
+    def fail(*_):
+        raise InputError("00007.jpg is damaged")
+
+    monkeypatch.setattr(SpanBatches, "sample", fail)
+    with pytest.raises(InputError, match=r"^00007.jpg is damaged$"):
+        trained(vtg_model(), tmp_path, iterations=1, workers=1)
+
+
+def test_a_narrow_model_with_512_tokens_learns_planted_features(tmp_path):
+    rng, text = np.random.default_rng(0), SPAN_VIDEOS[0].queries[0].text
+    spans = [(start, start + rng.integers(2, 4)) for start in rng.integers(0, 6, size=50)]
+    videos = [SpanVideo(str(k), 8.0, (Query(k, text, (span,)),)) for k, span in enumerate(spans)]
+    features = {video.name: plant(video.queries[0], 8.0, 4096, rng) for video in videos}
+    model, run = vtg_model(feature_shape=(4096,), tokens=512, dim=8, heads=1, clips=8), Run(tmp_path, False, {}, "test")
+    settings = Training(iterations=60, learning_rate=2e-2, batch=2, texts=1, micro_batch=2)
+    batches = SpanBatches(videos[:30], partial(train_vtg.pooled, features, 8), settings, "cpu")
+    model.backbone.standardise.fit(torch.cat([batches.pooled(video.name) for video in videos[:30]]))
+    run.start()
+    train(model, batches, settings, run, validate=dict)
+    assert train_vtg.evaluate(model, videos[30:], features)["R1@0.5"] >= 90
 
 
 def test_a_folder_in_use_is_never_overwritten_and_resumes_only_with_its_own_settings(tmp_path):

@@ -4,6 +4,8 @@ A scene is built first and every object in it is then described, so nothing but 
 """
 
 import random
+import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,6 +20,7 @@ RADII = (5.0, 11.0)
 FRAMES_PER_ACTION = 2
 COLOURS = {"red": (230, 60, 50), "green": (60, 200, 80), "blue": (70, 110, 240), "yellow": (240, 210, 60)}
 FORMS = ("circle", "square", "triangle")
+LOOKS = [(colour, form) for colour in COLOURS for form in FORMS]
 ACTIONS = {  # the change in (x, y, radius), then wordings as (present, participle)
     "left": ((-6, 0, 0), [("moves left", "moving left"), ("slides to the left", "sliding to the left")]),
     "right": ((6, 0, 0), [("moves right", "moving right"), ("slides to the right", "sliding to the right")]),
@@ -71,23 +74,30 @@ def _path(rng: random.Random, actions: list[str], frames: int) -> np.ndarray | N
     return path
 
 
-def _apart(a: np.ndarray, b: np.ndarray) -> bool:
+def apart(a: np.ndarray, b: np.ndarray) -> bool:
     return bool((np.abs(a - b)[:, :2].max(axis=1) > a[:, 2] + b[:, 2] - 1).all())
 
 
+def _place(rng: random.Random, cast: list[Shape], frames: int, crossing: bool) -> list[Shape] | None:
+    scene: list[Shape] = []
+    for shape in cast:
+        for path in (_path(rng, shape.actions, frames) for _ in range(20)):
+            if path is not None and (crossing or all(apart(path, other.path) for other in scene)):
+                scene.append(shape._replace(path=path))
+                break
+        else:
+            return None
+    return scene
+
+
 def make_scene(rng: random.Random, steps: tuple[int, int], frames: int, crossing: bool = False) -> list[Shape]:
-    """Two pairs of look-alikes. Unless `crossing`, no shape ever covers another."""
+    """Two pairs of look-alikes, in random order. Unless `crossing`, no shape ever covers another."""
     lengths = [rng.randint(*steps) for _ in range(2)]
     while True:
-        scene: list[Shape] = []
-        for (colour, form), length in zip(rng.sample([(c, f) for c in COLOURS for f in FORMS], 2), lengths):
-            for actions in chain_pair(rng, list(ACTIONS), length):
-                for path in (_path(rng, actions, frames) for _ in range(20)):
-                    if path is not None and (crossing or all(_apart(path, other.path) for other in scene)):
-                        scene.append(Shape(colour, form, actions, path))
-                        break
-        if len(scene) == 4:
-            return rng.sample(scene, 4)
+        pairs = zip(rng.sample(LOOKS, 2), (chain_pair(rng, list(ACTIONS), length) for length in lengths))
+        cast = [Shape(*look, actions, np.empty((0, 3))) for look, chains in pairs for actions in chains]
+        if scene := _place(rng, rng.sample(cast, 4), frames, crossing):
+            return scene
 
 
 def draw(scene: list[Shape]) -> tuple[np.ndarray, np.ndarray]:
@@ -112,26 +122,34 @@ def describe(rng: random.Random, shape: Shape, held_out: bool = False) -> str:
     return opening.format(f"{shape.colour} {shape.form}") + join_phrases(phrases, between, before_last)
 
 
+def describe_absent(rng: random.Random, present: Sequence[Expression]) -> str:
+    """A text like one of those `present`, about a colour and form that none of them has."""
+    looks = [" ".join(look) for look in LOOKS]
+    absent = [look for look in looks if not any(look in expression.text for expression in present)]
+    return re.sub("|".join(looks), rng.choice(absent), present[0].text)
+
+
 def _masks(labels: np.ndarray, objects: list[str], frames: list[int]) -> np.ndarray:
     return labels[list(frames)] == np.array(objects, np.uint8)[:, None, None, None]
 
 
-def generate(part: str, count: int, steps: tuple[int, int] = (1, 4), crossing: bool = False) -> MaskSplit:
+def generate(
+    part: str, count: int, steps: tuple[int, int] = (1, 4), crossing: bool = False, takes: int = 1
+) -> MaskSplit:
     """`count` videos, which depend only on the arguments. Each part has its own; all but "train" add new wordings.
 
-    In training, one video in eight describes a shape that is not there, so that a model learns to find nothing.
+    Each scene is filmed `takes` times from new starting places, because a new text costs more than a new video.
+    In training, one scene in four describes a shape that is not there, so that a model learns to find nothing.
     """
-    rng, frames, videos = random.Random(part), FRAMES_PER_ACTION * steps[1] + 1, []
-    for index in range(count):
+    rng, frames, videos = random.Random(part), FRAMES_PER_ACTION * steps[1] + 1, list[MaskVideo]()
+    while len(videos) < count:
         scene = make_scene(rng, steps, frames, crossing)
-        pixels, labels = draw(scene)
         texts = [describe(rng, shape, held_out=part != "train") for shape in scene]
         expressions = [Expression(str(k), text, (str(k + 1),)) for k, text in enumerate(texts)]
-        if part == "train" and index % 8 == 0:
-            looks = [(c, f) for c in COLOURS for f in FORMS if all((c, f) != shape[:2] for shape in scene)]
-            expressions[0] = Expression("0", describe(rng, Shape(*rng.choice(looks), *scene[0][2:])), ())
-        video, name = open_video(pixels), f"{part}-{index:04d}"
-        videos.append(
-            MaskVideo(name, video, video.frame_names, tuple(expressions), tuple(range(frames)), partial(_masks, labels))
-        )
+        if part == "train" and len(videos) // takes % 4 == 0:
+            expressions[0] = Expression("0", describe_absent(rng, expressions), ())
+        for take in range(min(takes, count - len(videos))):
+            pixels, labels = draw((take and _place(rng, scene, frames, crossing)) or scene)
+            video, name, masks = open_video(pixels), f"{part}-{len(videos):04d}", partial(_masks, labels)
+            videos.append(MaskVideo(name, video, video.frame_names, tuple(expressions), tuple(range(frames)), masks))
     return MaskSplit("generated", videos, has_masks=True, always_one_target=False)

@@ -26,7 +26,7 @@ def load_whole(model_class: Any, name: str, harmless: str = "$^", **options: Any
     source = None if "state_dict" in options else name
     with named_errors(name):
         model, report = model_class.from_pretrained(
-            source, output_loading_info=True, ignore_mismatched_sizes=True, **options
+            source, output_loading_info=True, ignore_mismatched_sizes=True, **{"dtype": "float32"} | options
         )
     faults = {
         "missing": report["missing_keys"],

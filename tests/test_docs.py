@@ -1,0 +1,75 @@
+"""The docs' code runs, their commands parse, and what they name exists."""
+
+import pkgutil
+import re
+import runpy
+import shlex
+import sys
+
+import pytest
+import tyro
+from models import ROOT, rvos_model, vtg_model
+
+import predict
+import train_rvos
+import train_vtg
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_python_blocks_run_and_the_tests_in_them_pass(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if "runs/toy" in "".join(blocks(page)):
+        rvos_model().save("runs/toy/model")
+        vtg_model().save("runs/toy-vtg/model")
+    names = {"__name__": "page"}
+    for block in blocks(page):
+        exec(compile(block, page.name, "exec"), names)
+        for test in re.findall(r"^def (test_\w+)\(\)", block, re.MULTILINE):
+            names[test]()
+
+
+@every_page
+def test_commands_parse(page):
+    parsers = {
+        "predict": predict.arguments().parse_args,
+        "train_rvos": lambda words: tyro.cli(train_rvos.RVOSFlags, args=words),
+        "train_vtg": lambda words: tyro.cli(train_vtg.VTGFlags, args=words),
+    }
+    for script, words in re.findall(
+        r"^(?:python|torchrun).*? (predict|train_\w+)\.py([^#>\n[]*)", page.read_text(), re.M
+    ):
+        assert parsers[script](shlex.split(words))
+
+
+@every_page
+def test_links_lead_to_files_and_headings(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_every_name_in_the_guide_to_the_paper_exists():
+    quoted = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "paper.md").read_text()))
+    defined = {
+        name for file in (ROOT / "tests").glob("*.py") for name in re.findall(r"def (test_\w+)", file.read_text())
+    }
+    tests, dotted = {name for name in quoted if name.startswith("test_")}, {name for name in quoted if "." in name}
+    assert len(tests) > 20 and tests <= defined
+    for name in dotted:
+        assert (ROOT / name).exists() if name.endswith(".py") else pkgutil.resolve_name(name)
+
+
+def test_the_walkthrough_prints_every_shape(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["walkthrough.py"])
+    runpy.run_path(str(ROOT / "docs" / "walkthrough.py"), run_name="__main__")
+    assert re.search(r"random weights.*O_1 \(Eq. 2-4\) +b=1, t=9, n=5, c=64", capsys.readouterr().out, re.DOTALL)

@@ -1,0 +1,60 @@
+"""What a model that was trained on the generated shapes has learned, on videos that it has not seen.
+
+python -m tools.probe_shapes runs/my-run/model
+"""
+
+import random
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+from planner_refiner import RVOS, load
+from pr_support import commands
+from pr_support.datasets import shapes
+from pr_support.datasets.masks import Expression, MaskVideo
+from pr_support.metrics import jaccard
+from pr_support.scoring import score_masks, summary
+from train_rvos import segment
+
+
+def with_others_texts(video: MaskVideo) -> MaskVideo:
+    """Each object's truth under the next object's text. Objects are in random order, so a third meet their twin."""
+    texts = [expression.text for expression in video.expressions]
+    swapped = (expression._replace(text=text) for expression, text in zip(video.expressions, texts[1:] + texts[:1]))
+    return replace(video, expressions=tuple(swapped))
+
+
+def with_absent_target(video: MaskVideo, rng: random.Random) -> MaskVideo:
+    return replace(video, expressions=(Expression("0", shapes.describe_absent(rng, video.expressions), ()),))
+
+
+def frames_on_one_object(model: RVOS, frames: int) -> float:
+    """In a long video that plays a scene back and forth, the share of masks that are on the first frame's object."""
+    (video,) = shapes.generate("long", 1).videos
+    last = len(video.video) - 1
+    order = np.abs((np.arange(frames) + last) % (2 * last) - last)
+    pixels, truths = np.stack(list(video.video.frames()))[order], video.masks(video.objects, video.labelled)[:, order]
+    masks = np.stack(list(model.segment(pixels, [e.text for e in video.expressions], one_target=True)), axis=1)
+    overlaps = np.array([[jaccard(mask, truth) for truth in truths] for mask in masks])
+    return float(np.mean([own[own[:, 0].argmax()] > 0.5 for own in overlaps]))
+
+
+def probe(model_folder: Path, /, videos: int = 100, long_frames: int = 1000) -> None:
+    model, test, rng = load(model_folder, "rvos"), shapes.generate("test", videos).videos, random.Random(0)
+    trials = {
+        "unseen videos": test,
+        "given another object's text": [with_others_texts(video) for video in test],
+        "shapes that may cross": shapes.generate("crossing", videos, crossing=True).videos,
+        "texts that match nothing": [with_absent_target(video, rng) for video in test],
+    }
+    model.remember([e.text for own in trials.values() for video in own for e in video.expressions])
+    for name, own in trials.items():
+        print(f"{name}: J&F {summary(score_masks(own, partial(segment, model)))['J&F']:.1f}")
+    print(f"{long_frames} frames: {frames_on_one_object(model, long_frames):.1%} of masks stay on their first object")
+
+
+if __name__ == "__main__":
+    commands.run(lambda: tyro.cli(probe))
