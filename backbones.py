@@ -132,10 +132,10 @@ class ObjectBackbone(nn.Module):
         self.segmenter = segmenter
         self.attend = AttendToLanguage(segmenter.dim, heads) if language_at_queries else None
 
-    def stages(self) -> list[Callable[[list[Tensor]], Sequence[Tensor]]]:
+    def stages(self) -> Sequence[Callable[[list[Tensor]], Sequence[Tensor]]]:
         """The functions, from frames onward, that never see the text. The output of the frozen ones can be cached."""
-        pixel_path = [self.segmenter.encode_frames, self.segmenter.decode_pixels]
-        return pixel_path if self.attend else [*pixel_path, lambda x: self.find(x, self.segmenter.queries[None, None])]
+        without_language = [] if self.attend else [lambda x: self.find(x, self.segmenter.queries[None, None])]
+        return [self.segmenter.encode_frames, self.segmenter.decode_pixels, *without_language]
 
     def forward(self, x: list[Tensor], language: Language, videos: int = 1, stages_done: int = 0) -> Objects:
         """[frames], or the output of `stages_done` stages, from `videos` clips that have as many expressions each."""

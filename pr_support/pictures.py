@@ -1,7 +1,7 @@
 """Pictures of a run and of predictions. Users' texts are drawn as they are, never as mathematics."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from torch import Tensor
 from pr_support.datasets.masks import MaskVideo
 from pr_support.drawing_masks import overlay, spread
 from pr_support.outputs import whole
-from pr_support.scoring import Segment
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -36,7 +35,13 @@ def draw_losses(records: Sequence[dict[str, Any]], measure: str, path: Path) -> 
     save(figure, path)
 
 
-def draw_masks(videos: Sequence[MaskVideo], segment: Segment, path: Path, rows: int = 6, columns: int = 4) -> None:
+def draw_masks(
+    videos: Sequence[MaskVideo],
+    segment: Callable[[MaskVideo], Sequence[np.ndarray]],
+    path: Path,
+    rows: int = 6,
+    columns: int = 4,
+) -> None:
     """For one expression of each of some videos: the prediction, and beside it the truth."""
     shown = [videos[index] for index in spread(len(videos), rows)]
     figure = Figure(figsize=(1.6 * 2 * columns, 1.9 * len(shown)), layout="constrained")
@@ -49,7 +54,7 @@ def draw_masks(videos: Sequence[MaskVideo], segment: Segment, path: Path, rows: 
         for axes in pairs.flat:
             axes.set_axis_off()
         for frame, pixels, pair in zip(frames, video.video.frames(frames), pairs):
-            masks = predicted[frame][index], video.masks(expression.objects, [frame]).any(axis=(0, 1))  # type: ignore[index]
+            masks = np.stack([predicted[frame][index], video.masks(expression.objects, [frame]).any(axis=(0, 1))])
             for axes, mask, title in zip(pair, masks, ("predicted", "true")):
                 axes.imshow(overlay(pixels, mask[None]))
                 axes.contour(mask, [0.5], colors="white", linewidths=1)

@@ -78,7 +78,7 @@ def accumulate(model: Any, batches: Batches, samples: list[Sample], texts: int, 
         with model.no_sync() if processes.count() > 1 and part is not parts[-1] else nullcontext():
             with mixed_precision(default_device()):
                 terms = {name: values.sum() / texts for name, values in model(batch).items()}
-            (processes.count() * sum(terms.values())).backward()  # DistributedDataParallel averages
+            (processes.count() * torch.stack(list(terms.values())).sum()).backward()  # DistributedDataParallel averages
         losses = {name: losses.get(name, 0) + term.detach() for name, term in terms.items()}
     return losses
 
@@ -96,12 +96,12 @@ def _read(batches: Batches, iteration: int) -> Any:
         return error
 
 
-def _load(batches: Batches, iterations: range, workers: int) -> Iterator[tuple[int, list[Sample], int]]:
+def _load(batches: Batches, iterations: range, workers: int) -> Iterator[tuple[int, tuple[list[Sample], int]]]:
     options: dict[str, Any] = {"collate_fn": partial(_read, batches), "worker_init_fn": _ignore_signals}
     for iteration, read in zip(iterations, DataLoader(iterations, None, num_workers=workers, **options)):  # type: ignore[arg-type, var-annotated]
         if isinstance(read, Exception):
             raise read
-        yield iteration, *read
+        yield iteration, read
 
 
 @contextmanager
@@ -130,7 +130,7 @@ def train(
     validate_every = max(100, math.ceil(settings.iterations / settings.validations))
 
     with _noted_signals() as signals, bar:
-        for iteration, samples, texts in _load(batches, range(start, settings.iterations), settings.workers):
+        for iteration, (samples, texts) in _load(batches, range(start, settings.iterations), settings.workers):
             seed = settings.seed * 1_000_003 + iteration
             losses = accumulate(shared, batches, samples, texts, settings.micro_batch, seed)
             norm = nn.utils.clip_grad_norm_(weights, settings.clip_norm)

@@ -33,8 +33,8 @@ def write(annotations: Path, /, out: Path, width: int = 32) -> None:
         draft.mkdir()
         with h5py.File(draft / "features.h5", "w") as features:
             for part, videos in (("train", splits.train), ("test", splits.test)):
-                lines = []
-                for video, query in ((video, query) for video in videos for query in video.queries):
+                lines: list[str] = []
+                for video, query in [(own, query) for own in videos for query in own.queries]:
                     features[name := f"{part}-{len(lines)}"] = plant(query, video.duration, width, rng)
                     about = {"qid": name, "vid": name, "query": query.text, "duration": video.duration}
                     lines.append(json.dumps(about | {"relevant_windows": query.spans}) + "\n")
