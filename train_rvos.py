@@ -55,8 +55,8 @@ PRESETS = {
                      segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False),
     ),
     "small": Preset(
-        RVOSConfig(heads=4, expansion=2, size=(384, 448), tracks=6, video_queries=4, decoder_layers=1, points=2048),
-        RVOSTraining(iterations=700, epochs=3, learning_rate=1e-3, batch=2, texts=4, micro_batch=2,
+        RVOSConfig(heads=4, expansion=2, size=(288, 384), tracks=6, video_queries=4, decoder_layers=1, points=2048),
+        RVOSTraining(iterations=1800, epochs=3, learning_rate=1e-3, batch=2, texts=8, micro_batch=2,
                      segmenter=SWIN, queries=6, frozen="backbone", frames=3),
     ),
     "finetune": Preset(

@@ -39,7 +39,7 @@ def rvos_model(**changes):
     torch.manual_seed(0)
     defaults = {"language_at_queries": True, "video_queries": 2, "one_target": True}
     config = replace(train_rvos.PRESETS["toy"].model, **defaults | changes)
-    return _ready(RVOS(config, start_segmenter(SHAPES, 8, decoders_will_train=True)))
+    return _ready(RVOS(config, start_segmenter(SHAPES, 12, decoders_will_train=True)))
 
 
 def vtg_model(**changes):
