@@ -51,7 +51,7 @@ PRESETS = {
     "toy": Preset(
         RVOSConfig(heads=4, expansion=2, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1,
                    decoder_layers=1, points=256),
-        RVOSTraining(iterations=800, learning_rate=2e-3, batch=16, texts=4, micro_batch=16,
+        RVOSTraining(iterations=500, learning_rate=4e-3, muon=True, batch=16, texts=4, micro_batch=16,
                      segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False),
     ),
     "small": Preset(
@@ -98,7 +98,8 @@ class Shared:
 
 def read_data(flags: RVOSFlags) -> Splits:
     if flags.data is None:
-        return Splits(shapes.generate("train", 600), shapes.generate("validation", 12), shapes.generate("test", 100))
+        training = shapes.generate("train", 1200, takes=3)
+        return Splits(training, shapes.generate("validation", 12), shapes.generate("test", 100))
     splits = rvos.read_splits(flags.data)
     for split in splits:
         rvos.check(split)

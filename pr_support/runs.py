@@ -16,6 +16,7 @@ from torch import nn
 
 from pr_support import processes
 from pr_support.errors import InputError
+from pr_support.optimisers import Optimiser
 from pr_support.outputs import whole
 
 FORMAT = 1
@@ -95,16 +96,15 @@ class Run:
     def records(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in (self.folder / "log.jsonl").read_bytes().splitlines()]
 
-    def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, iteration: int) -> None:
+    def save(self, model: nn.Module, optimiser: Optimiser, iteration: int) -> None:
         self.saved_iteration = iteration
         if self.writes:
             tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-            for name, weight in model.named_parameters():
-                tensors |= {f"optimiser/{name}/{key}": x for key, x in optimiser.state.get(weight, {}).items()}
+            tensors |= {f"{key}/{name}": x for name, state in optimiser.states().items() for key, x in state.items()}
             tensors["iteration"] = torch.tensor(iteration)
             self.write(self.checkpoint.name, to_bytes({name: x.contiguous() for name, x in tensors.items()}))
 
-    def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+    def restore(self, model: nn.Module, optimiser: Optimiser) -> int:
         """Load the checkpoint if there is one, drop what was logged after it, and return its iteration."""
         if self.checkpoint.exists():
             try:
@@ -113,11 +113,10 @@ class Run:
                 model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
             except (SafetensorError, KeyError, RuntimeError) as error:
                 raise InputError(f"{self.checkpoint} is damaged, or of another model ({error!r:.120})") from error
-            for name, weight in model.named_parameters():
-                if f"optimiser/{name}/step" in tensors:
-                    state = {key: tensors[f"optimiser/{name}/{key}"] for key in ("exp_avg", "exp_avg_sq")}
-                    optimiser.state[weight] = {key: torch.empty_like(weight).copy_(x) for key, x in state.items()}
-                    optimiser.state[weight]["step"] = tensors[f"optimiser/{name}/step"].to(weight.device, copy=True)
+            states = optimiser.states()
+            for (key, _, name), saved in ((full.partition("/"), x) for full, x in tensors.items()):
+                if key != "model" and (weight := optimiser.weights.get(name)) is not None:
+                    states[name][key] = saved.to(weight.device, copy=True)
         if self.writes and (log := self.folder / "log.jsonl").exists():
             self.write(log.name, b"".join(log.read_bytes().splitlines(keepends=True)[: self.saved_iteration]))
         return self.saved_iteration

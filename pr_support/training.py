@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from tqdm import tqdm
@@ -20,10 +20,10 @@ from pr_support import processes
 from pr_support.batches import Batches, Sample, micro_batches
 from pr_support.devices import default_device, mixed_precision
 from pr_support.errors import InputError
+from pr_support.optimisers import Optimiser
 from pr_support.runs import Run, headline
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
-PRETRAINED = "pixel_level_module.encoder."  # Swin learns at a tenth of the rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class Training:
     micro_batch: int  # videos in one forward pass; their gradients accumulate
     epochs: float = 0  # on a large data set, as many more iterations as it takes to see each text this often
     weight_decay: float = 0.05
+    muon: bool = False  # in place of AdamW, for the weight matrices
     clip_norm: float = 1.0
     drop_at: float | None = None  # the rate falls tenfold at this share of the run; None is a warm-up and a cosine
     validations: int = 4
@@ -55,17 +56,6 @@ class Training:
         return self.learning_rate * min(
             (iteration + 1) / (0.05 * self.iterations), (1 + math.cos(math.pi * progress)) / 2
         )
-
-
-def make_optimiser(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[tuple[str, Tensor]]] = {}
-    for name, weight in model.named_parameters():
-        if weight.requires_grad:
-            decays = weight.ndim > 1 and not any(part in name for part in ("queries", "level_embed", "bias"))
-            key = (0.1 if PRETRAINED in name else 1.0, settings.weight_decay * decays)
-            groups.setdefault(key, []).append((name, weight))
-    listed = [{"params": weights, "scale": scale, "weight_decay": decay} for (scale, decay), weights in groups.items()]
-    return torch.optim.AdamW(listed, fused=True)
 
 
 def accumulate(model: Any, batches: Batches, samples: list[Sample], texts: int, size: int, seed: int) -> dict[str, Any]:
@@ -121,9 +111,11 @@ def train(
 ) -> None:
     if settings.batch < processes.count():
         raise InputError(f"a batch of {settings.batch} videos cannot be shared by {processes.count()} processes")
-    settings, optimiser = settings.sized_for(batches.text_counts), make_optimiser(model, settings)
+    settings, optimiser = (
+        settings.sized_for(batches.text_counts),
+        Optimiser(model, settings.weight_decay, settings.muon),
+    )
     start, saved_at = run.restore(model, optimiser), time.monotonic()
-    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
     shared = DistributedDataParallel(model) if processes.count() > 1 else model
     batches.share = slice(processes.rank(), None, processes.count())
     bar = tqdm(total=settings.iterations, initial=start, desc="training", disable=processes.rank() > 0, mininterval=1)
@@ -133,16 +125,13 @@ def train(
         for iteration, (samples, texts) in _load(batches, range(start, settings.iterations), settings.workers):
             seed = settings.seed * 1_000_003 + iteration
             losses = accumulate(shared, batches, samples, texts, settings.micro_batch, seed)
-            norm = nn.utils.clip_grad_norm_(weights, settings.clip_norm)
+            norm = optimiser.clip(settings.clip_norm)
             due = time.monotonic() - saved_at > settings.save_every
             *values, norms, save, stop = processes.total([*losses.values(), norm, due, len(signals)])
             if not math.isfinite(sum(values) + norms):
                 names = ", ".join(dict.fromkeys(sample.name for sample in samples))
                 raise InputError(f"the loss is not finite at iteration {iteration + 1}, on {names}. {run.last_good()}")
-            for group in optimiser.param_groups:
-                group["lr"] = group["scale"] * settings.rate(iteration)
-            optimiser.step()
-            optimiser.zero_grad()
+            optimiser.step(settings.rate(iteration))
 
             done = iteration + 1
             record: dict[str, Any] = {"iteration": done, "losses": dict(zip(losses, values))}

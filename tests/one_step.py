@@ -21,7 +21,7 @@ def one_step(folder):
     run.start()
 
     def keep(*_):
-        gradients.update({name: x.grad.clone() for name, x in model.named_parameters() if x.requires_grad})
+        gradients.update({name: x.grad.clone() for name, x in model.named_parameters() if x.grad is not None})
 
     with register_optimizer_step_pre_hook(keep):
         train(model, batches, settings, run, validate=dict)

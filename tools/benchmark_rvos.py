@@ -18,9 +18,10 @@ from pr_support.datasets import shapes
 from pr_support.datasets.masks import Expression
 from pr_support.devices import default_device, inference
 from pr_support.inputs import as_tensor, frames_at_once
+from pr_support.optimisers import Optimiser
 from pr_support.pretrained.mask2former import IMAGENET_MEAN, IMAGENET_STD, Segmenter
 from pr_support.pretrained.segmenters import swin_config
-from pr_support.training import accumulate, make_optimiser
+from pr_support.training import accumulate
 from pr_support.video import open_video
 from tools.timing import Ratio, random_phrases, timed
 from train_rvos import PRESETS, prepare
@@ -86,13 +87,12 @@ def seconds_per_expression(preset: str, texts: int) -> float:
     clip = open_video(np.stack(list(video.video.frames(range(settings.frames)))))
     video = replace(video, video=clip, expressions=expressions, labelled=video.labelled[: len(clip)])
     batches = prepare(model, [video], replace(settings, flip=False))
-    optimiser = make_optimiser(model, settings)
+    optimiser = Optimiser(model, settings.weight_decay, settings.muon)
 
     def step() -> None:
         accumulate(model, batches, *batches[0], size=1, seed=0)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
-        optimiser.step()
-        optimiser.zero_grad()
+        optimiser.clip(settings.clip_norm)
+        optimiser.step(settings.learning_rate)
 
     if torch.cuda.is_available():
         torch.cuda.reset_peak_memory_stats()
