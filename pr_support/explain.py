@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from einops import einsum, rearrange, reduce
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from torch import Tensor
 
 from pr_support.devices import inference
-from pr_support.drawing_masks import overlay, spread
+from pr_support.drawing_masks import spread
 from pr_support.errors import InputError
 from pr_support.inputs import KeyFrames, clip_features
 from pr_support.pictures import along_timeline
 
 MAX_STEPS, MAX_FRAMES, FRAMES_SHOWN = 16, 300, 5
+HALO = withStroke(linewidth=2, foreground="white")
 
 
 class Step(NamedTuple):
@@ -104,16 +106,14 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
         for track in tracks.chances[0, middle].argsort(descending=True)[:8].tolist():
             if objects[track].any():
                 y, x = objects[track].nonzero().float().mean(0).tolist()
-                spatial.text(x, y, str(track), color="cyan", fontsize=8, ha="center", va="center")
+                spatial.text(x, y, str(track), fontsize=8, ha="center", va="center", path_effects=[HALO])
         spatial.set_axis_off()
         _heat(temporal, step.temporal, "frame", "track")
         masks = [mask[0] for mask in model.masks(frames, vectors, mask_features).at(shown)]
-        panels = [
-            np.pad(overlay(x, mask[None]), ((0, 0), (1, 1), (0, 0)), constant_values=255)
-            for x, mask in zip(pixels, masks)
-        ]
-        prediction.imshow(np.hstack(panels))
-        prediction.contour(np.hstack([np.pad(mask, ((0, 0), (1, 1))) for mask in masks]), [0.5], colors="white")
+        strip, inside = np.hstack(pixels), np.hstack(masks)
+        prediction.imshow(np.where(inside[..., None], strip, strip // 2))
+        prediction.contour(inside, [0.5], colors="white")
+        prediction.vlines(np.arange(1, len(shown)) * frames.video.size[1], 0, len(strip) - 1, colors="white")
         prediction.set_axis_off()
     return figure
 

@@ -4,7 +4,8 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
-from models import FEATURES, SPAN_VIDEOS, TEXTS, VIDEOS, batches_for, first_batch, rvos_model, vtg_model
+from models import FEATURES, ROOT, SPAN_VIDEOS, TEXTS, VIDEOS, batches_for, first_batch, rvos_model, vtg_model
+from safetensors.numpy import load_file
 
 import backbones
 import objectives
@@ -132,6 +133,15 @@ def test_a_model_that_cannot_be_used_is_an_error_that_says_why(tmp_path, change,
     (tmp_path / "config.json").write_text(json.dumps(json.loads((tmp_path / "config.json").read_text()) | change))
     with pytest.raises(InputError, match=message):
         planner_refiner.load(tmp_path)
+
+
+def test_models_saved_in_format_1_open_and_give_the_outputs_that_they_gave_then():
+    folder, text = ROOT / "tests" / "data" / "format-1", ["a dog that jumps"]
+    then = load_file(folder / "outputs.safetensors")
+    frames = np.random.default_rng(0).integers(256, size=(3, 64, 64, 3), dtype=np.uint8)
+    assert agree(planner_refiner.load(folder / "rvos").segment(frames, text), then["masks"])
+    spans = planner_refiner.load(folder / "vtg").ground(np.random.default_rng(0).normal(size=(16, 64)), text, 8.0)
+    np.testing.assert_allclose(spans, then["spans"], atol=1e-3)
 
 
 def test_a_truncated_model_and_one_for_the_other_task_are_errors(tmp_path):
