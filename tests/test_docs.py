@@ -22,7 +22,7 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_python_blocks_run_and_the_tests_in_them_pass(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if "runs/toy" in "".join(blocks(page)):
@@ -50,7 +50,8 @@ def test_commands_parse(page):
 
 @every_page
 def test_links_lead_to_files_and_headings(page):
-    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    for target, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", prose):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if heading:

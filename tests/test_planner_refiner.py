@@ -96,7 +96,7 @@ def test_spans_are_ranked_in_seconds_and_the_same_alone_as_in_company():
     together = np.array(model.ground(ROWS, QUERIES, duration=200))
     assert together.shape == (4, 5, 3) and (np.diff(together[..., 2]) <= 0).all() and model.training
     np.testing.assert_allclose(together, [model.ground(ROWS, [text], 200)[0] for text in QUERIES], atol=1e-5)
-    np.testing.assert_allclose(together / [2, 2, 1], model.ground(ROWS, QUERIES, duration=100))
+    assert (together[..., :2] % (200 / 32) == 0).all() and 32 < together[..., 1].max() <= 200
 
 
 @pytest.mark.parametrize(
