@@ -32,7 +32,7 @@ from objectives import frame_loss, sample_points, scaled_iou_loss, span_iou, vid
 from planner import Planner, SubPrompt
 from pr_support import model_files
 from pr_support.batches import ClipBatch, SpanBatch
-from pr_support.devices import default_device, in_chunks, inference, use_onednn
+from pr_support.devices import default_device, in_chunks, inference, use_onednn, work_in_pieces
 from pr_support.errors import InputError
 from pr_support.inputs import KeyFrames, as_texts, clip_features, in_batches
 from pr_support.lazy_masks import LazyMasks, Spill
@@ -71,6 +71,7 @@ class RVOSConfig(Config):
 class VTGConfig(Config):
     """The defaults are §5.2's."""
 
+    heads: int = 4
     expansion: int = 2
     feature_shape: tuple[int, ...] = (4096,)
     extractor: dict[str, Any] | None = None  # what made the training features, if that is known
@@ -94,6 +95,7 @@ class PlannerRefiner(nn.Module):
         self.planner = Planner(config.parser)
         self.language = LanguageBackbone(dim, config.dropout)
         self.refiner = VARIANTS[config.variant](dim, config.heads, config.expansion)
+        work_in_pieces(self.refiner)
         self.known: dict[str, Phrases] = {}
 
     def plan(self, texts: Sequence[str]) -> list[list[SubPrompt]]:

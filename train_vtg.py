@@ -36,11 +36,11 @@ class Preset(NamedTuple):
 # fmt: off
 PRESETS = {
     "toy": Preset(
-        VTGConfig(heads=4, clips=32, tokens=2, dim=48),
+        VTGConfig(clips=32, tokens=2, dim=48),
         Training(iterations=600, learning_rate=3e-3, batch=12, texts=4, micro_batch=12),
     ),
     "small": Preset(
-        VTGConfig(heads=4, clips=128, tokens=2, dim=32, dropout=0.5),
+        VTGConfig(clips=128, tokens=2, dim=32, dropout=0.5),
         Training(iterations=250, epochs=5, learning_rate=2e-3, batch=16, texts=4, micro_batch=16),
     ),
     "paper": Preset(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+VALUES_IN_CACHE = 1 << 19
 ONEDNN_MIN_PRODUCTS = 1 << 24  # below this, setting up oneDNN's kernel costs more than it saves
 
 
@@ -75,6 +76,19 @@ def in_chunks(count: int, values_each: int, device: torch.device) -> list[slice]
     """Slices of `count` items, each with enough values to keep the device busy and no more."""
     size = max(1, (1 << 20 if device.type == "cpu" else 1 << 24) // values_each)
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _piecewise(stage: nn.Module, axis: int, tokens: Tensor, guide: Tensor) -> Tensor:
+    pieces = tokens.chunk(tokens.numel() // VALUES_IN_CACHE + 1 if tokens.is_cpu else 1, axis)
+    outputs = [type(stage).forward(stage, piece, guide) for piece in pieces]
+    return torch.cat(outputs, axis) if len(outputs) > 1 else outputs[0]
+
+
+def work_in_pieces(refiner: nn.Module) -> None:
+    """On a CPU, give the spatial stage a few frames at a time and the temporal one a few tracks, to stay in cache."""
+    for name, axis in (("spatial", 1), ("temporal", 2)):
+        if stage := getattr(refiner, name, None):
+            stage.forward = partial(_piecewise, stage, axis)
 
 
 def recompute(owner: object, method: str) -> None:

@@ -55,7 +55,9 @@ def trace(model: Any, tokens: Tensor, text: str) -> list[Step]:
     with _attention_received(model.refiner.spatial) as spatial, _attention_received(model.refiner.temporal) as temporal:
         for p, prompt in enumerate(plan):
             tokens = model.refiner.step(tokens, language.nouns[:, p], language.verbs[:, p])
-            steps.append(Step(prompt.noun, prompt.verb, spatial[p], temporal[p], tokens))
+            steps.append(Step(prompt.noun, prompt.verb, torch.cat(spatial), torch.cat(temporal), tokens))
+            spatial.clear()
+            temporal.clear()
     return steps
 
 

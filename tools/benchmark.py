@@ -16,7 +16,7 @@ import torch
 import tyro
 
 from pr_support import commands
-from pr_support.devices import default_device, use_onednn
+from pr_support.devices import default_device, use_onednn, work_in_pieces
 from pr_support.literal import literal_refiner
 from refiner import Refiner
 from tools import benchmark_rvos
@@ -47,7 +47,8 @@ def time_refiner(b: int = 16, t: int = 64, n: int = 20, dim: int = 256, p: int =
     with default_device():
         refiner, tokens, (nouns, verbs) = Refiner(dim, heads=8), torch.randn(b, t, n, dim), torch.randn(2, b, p, dim)
     plain, num_steps = copy.deepcopy(refiner), torch.arange(b) % p + 1
-    use_onednn(refiner)
+    use_onednn(refiner)  # as the models do
+    work_in_pieces(refiner)
 
     def both_ways(forward: Any) -> torch.Tensor:
         refined = forward(tokens, nouns, verbs, num_steps)
