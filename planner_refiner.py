@@ -91,6 +91,8 @@ class PlannerRefiner(nn.Module):
 
     def __init__(self, config: Config, dim: int) -> None:
         super().__init__()
+        if dim % config.heads:
+            raise InputError(f"{config.heads} heads cannot share {dim} channels")
         self.config = config
         self.planner = Planner(config.parser)
         self.language = LanguageBackbone(dim, config.dropout)
@@ -125,6 +127,7 @@ class RVOS(PlannerRefiner):
 
     def __init__(self, config: RVOSConfig, segmenter: Segmenter) -> None:
         super().__init__(config, dim := segmenter.dim)
+        segmenter.check(config.size, config.tracks)
         self.backbone = ObjectBackbone(segmenter, config.heads, config.language_at_queries)
         self.motion = Motion(dim)
         self.head = RVOSHead(

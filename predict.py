@@ -1,9 +1,11 @@
 """Plan texts, and run a trained model on videos."""
 
 import argparse
+import os
 from pathlib import Path
 
 from pr_support import commands
+from pr_support.errors import InputError
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -63,6 +65,8 @@ def arguments() -> argparse.ArgumentParser:
 def dispatch() -> None:
     options = vars(arguments().parse_args())  # before anything heavy is imported, so that --help is instant
     name = options.pop("command")
+    if files := [text for text in options.get("texts", []) if Path(text).suffix and os.path.isfile(text)]:
+        raise InputError(f"{files[0]} is a file, where a text belongs: give one video, or for plan use --file")
     from pr_support import predictions
 
     if name == "plan":

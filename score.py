@@ -28,8 +28,8 @@ class Report:
     """Print JSON instead of tables."""
     by_steps: Path | None = None
     """The texts' plans, from `predict.py plan --json`: also score each length of plan, and draw Figure 5."""
-    figure: Path = Path("by-steps.png")
-    """Where --by-steps draws."""
+    figure: Path | None = None
+    """Where --by-steps draws; by default by-steps.png."""
 
 
 def rvos(split: Path, predictions: Path, baseline: Path | None = None, /, *, report: Report) -> None:
@@ -87,6 +87,9 @@ def show(
     """`measure` is the one that is broken down by steps."""
     if first == second:
         raise InputError(f"{first} is given twice: name two methods' predictions, or one")
+    if report.figure and not report.by_steps:
+        raise InputError("--figure draws the scores by steps, so it needs --by-steps PLANS")
+    figure = report.figure or Path("by-steps.png")
     lengths = group_by_steps(report.by_steps, texts) if report.by_steps else {}
     scorers = {str(path): scorer(path) for path in (first, second) if path}
     overall = {method: score(range(len(texts))) for method, score in scorers.items()}
@@ -95,7 +98,7 @@ def show(
         for steps, indices in lengths.items()
     ]
     if groups:
-        draw_steps(groups, measure, report.figure)
+        draw_steps(groups, measure, figure)
 
     if report.json:
         records = []
@@ -107,7 +110,7 @@ def show(
     lines = [[method, *(f"{value:.2f}" for value in scores.values())] for method, scores in overall.items()]
     print(aligned([["", *overall[str(first)]], *lines]))
     if groups:
-        print(f"\n{steps_table(groups, measure)}\n\nFigure: {report.figure}")
+        print(f"\n{steps_table(groups, measure)}\n\nFigure: {figure}")
 
 
 def main() -> None:

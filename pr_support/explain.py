@@ -75,11 +75,13 @@ def _rows(text: str, steps: list[Step], last_title: str, last_width: float) -> t
     return figure, grid
 
 
-def _heat(axes: Any, values: Tensor, across: str, down: str) -> None:
-    axes.imshow(values.numpy(), aspect="auto", cmap="magma", vmin=0, interpolation="nearest")
+def _heat(axes: Any, values: Tensor, down: str, seconds: float | None = None) -> None:
+    extent = None if seconds is None else (0, seconds, len(values) - 0.5, -0.5)
+    image = axes.imshow(values.numpy(), aspect="auto", cmap="magma", vmin=0, interpolation="nearest", extent=extent)
+    axes.figure.colorbar(image, ax=axes).ax.tick_params(labelsize=7)
     axes.locator_params(integer=True)
     axes.tick_params(labelsize=7)
-    axes.set_xlabel(across, fontsize=8, labelpad=0)
+    axes.set_xlabel("frame" if seconds is None else "seconds", fontsize=8, labelpad=0)
     axes.set_ylabel(down, fontsize=8, labelpad=0)
 
 
@@ -110,7 +112,7 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
                 y, x = objects[track].nonzero().float().mean(0).tolist()
                 spatial.text(x, y, str(track), fontsize=8, ha="center", va="center", path_effects=[HALO])
         spatial.set_axis_off()
-        _heat(temporal, step.temporal, "frame", "track")
+        _heat(temporal, step.temporal, "track")
         masks = [mask[0] for mask in model.masks(frames, vectors, mask_features).at(shown)]
         strip, inside = np.hstack(pixels), np.hstack(masks)
         prediction.imshow(np.where(inside[..., None], strip, strip // 2))
@@ -133,8 +135,8 @@ def explain_grounding(model: Any, source: Any, text: str, duration: float | None
 
     figure, grid = _rows(text, steps, "scores so far", 5)
     for step, own, (_, spatial, temporal, prediction) in zip(steps, scores, grid):
-        _heat(spatial, step.spatial.T, "clip", "token")
-        _heat(temporal, step.temporal, "clip", "token")
+        _heat(spatial, step.spatial.T, "token", duration)
+        _heat(temporal, step.temporal, "token", duration)
         timeline = along_timeline(model.head.spans, own[0])
         prediction.stairs(timeline, np.linspace(0, duration, len(timeline) + 1), fill=True, alpha=0.35)
         prediction.plot(model.rank(own, duration)[0][0][:2], [1.1, 1.1], "|-", color="C3", linewidth=3)

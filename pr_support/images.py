@@ -79,7 +79,6 @@ def read_frame(path: Path, stored: Size, size: Size) -> np.ndarray:
     """uint8 [h, w, 3] at `size`, from an image that must measure `stored`."""
     with open_image(path) as image:
         expect_size(upright_size(image), stored, path)
-        image.draft("RGB", size if is_sideways(image) else size[::-1])  # JPEG can decode at 1/2, 1/4 or 1/8 scale
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -11,6 +11,7 @@ from safetensors.torch import save as to_bytes
 from torch import Tensor, nn
 
 from pr_support.errors import InputError
+from pr_support.flags import Variant
 from pr_support.outputs import whole
 
 FORMAT = 1
@@ -20,6 +21,18 @@ IN_MODEL, IN_FILE = "backbone.segmenter.network.", "segmenter."
 
 def _own(model: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in model.state_dict().items() if not name.startswith(IN_MODEL)}
+
+
+def _is_like(value: Any, usual: Any, name: str) -> bool:
+    """Whether a setting, which may have been edited by hand, has its default's type and a possible value."""
+    if isinstance(usual, tuple):
+        return isinstance(value, tuple) and len(value) in (len(usual), 2) and all(_is_like(x, 1, name) for x in value)
+    if type(usual) in (int, float):
+        least, most = {"threshold": (0, 1), "dropout": (0, 1), "frame_weight": (0, 1e5)}.get(name, (1e-3, 1e5))
+        return type(value) in (int, type(usual)) and least <= value <= most
+    if name == "variant":
+        return value in get_args(Variant)
+    return value is None or isinstance(value, dict) if usual is None else type(value) is type(usual)
 
 
 def save(model: Any, config: Any, folder: Path, replace: bool = False) -> None:
@@ -72,6 +85,9 @@ class Saved:
             raise InputError(
                 f"{self.folder / 'config.json'}: '{odd[0]}' is {'unknown' if odd[0] in given else 'missing'}"
             )
+        for name, usual in asdict(kind()).items():
+            if not _is_like(given[name], usual, name):
+                raise InputError(f"{self.folder / 'config.json'}: {name} cannot be {given[name]!r}")
         return kind(**given)
 
     def segmenter(self) -> Any:

@@ -31,6 +31,7 @@ def draw_losses(records: Sequence[dict[str, Any]], measure: str, path: Path) -> 
     left.legend()
     scored = [record for record in records if record.get("validation")]
     right.plot([record["iteration"] for record in scored], [record["validation"][measure] for record in scored], "o-")
+    right.set_visible(bool(scored))
     right.set(xlabel="iteration", ylabel=f"validation {measure}", ylim=(0, 100))
     save(figure, path)
 
@@ -42,11 +43,17 @@ def draw_masks(
     rows: int = 6,
     columns: int = 4,
 ) -> None:
-    """For one expression of each of some videos: the prediction, and beside it the truth."""
-    shown = [videos[index] for index in spread(len(videos), rows)]
-    figure = Figure(figsize=(1.6 * 2 * columns, 1.9 * len(shown)), layout="constrained")
-    for row, (video, strip) in enumerate(zip(shown, figure.subfigures(len(shown), squeeze=False)[:, 0])):
-        index, predicted = row % len(video.expressions), segment(video)
+    """For some expressions, from as many videos as there are: the prediction, and beside it the truth."""
+    some = [videos[index] for index in spread(len(videos), rows)]
+    shown = [
+        (v, (k + n) % len(v.expressions))
+        for n, v in enumerate(some)
+        for k in range(min(rows // len(some), len(v.expressions)))
+    ]
+    columns, segmented = min(columns, max(len(v.labelled) for v in some)), {v.name: segment(v) for v in some}
+    figure = Figure(figsize=(max(7, 1.6 * 2 * columns), 1.9 * len(shown)), layout="constrained")
+    for (video, index), strip in zip(shown, figure.subfigures(len(shown), squeeze=False)[:, 0]):
+        predicted = segmented[video.name]
         expression = video.expressions[index]
         strip.suptitle(textwrap.shorten(expression.text, 140), parse_math=False)
         frames = [video.labelled[k] for k in spread(len(video.labelled), columns)]
@@ -63,9 +70,9 @@ def draw_masks(
 
 
 def along_timeline(spans: Tensor, scores: Tensor) -> np.ndarray:
-    """[s, 2] spans in clips and their [s] scores -> for each clip, the best score of a span that covers it."""
-    clips = torch.arange(int(spans.max()), device=spans.device)
-    return (scores[:, None] * ((spans[:, :1] <= clips) & (clips < spans[:, 1:]))).amax(0).cpu().numpy()
+    """For each clip, the best score times the share of the good spans that cover it."""
+    clips, votes = torch.arange(int(spans.max()), device=spans.device), (20 * scores.clamp(min=1e-6).log()).softmax(0)
+    return (scores.max() * votes @ ((spans[:, :1] <= clips) & (clips < spans[:, 1:])).float()).cpu().numpy()
 
 
 def draw_timelines(rows: Sequence[tuple[str, float, np.ndarray, Sequence[Any], Sequence[Any]]], path: Path) -> None:

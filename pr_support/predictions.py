@@ -62,7 +62,7 @@ def ground(
     from pr_support.inputs import clip_features
 
     if out is not None and (out.exists() or out.suffix.lower() != ".png"):
-        raise InputError(f"--out must be a new .png file, and {out} is not")
+        raise InputError(f"{out} {'already exists' if out.exists() else 'is no .png'}: --out names a new .png file")
     features, duration = clip_features(source, duration, model.config.feature_shape, model.config.extractor, video)
     scores = model.score_spans(features, duration, texts)
     ranked = model.rank(scores, duration, top)

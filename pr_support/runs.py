@@ -37,12 +37,15 @@ class Run:
         self.folder = folder or Path("runs", f"{prefix}-not-started")
         self.is_new = folder is None
         if folder is None or not folder.exists():
+            if resume and self.writes:  # no error, because a run may be killed before it has written anything
+                print(f"{folder} holds no run to resume, so this one starts from the beginning")
             return
         if not folder.is_dir():
             raise InputError(f"{folder} is a file: --out names a folder")
         if (folder / "run.json").is_file():
             if not resume:
-                raise InputError(f"{folder} holds a run: continue it with --resume, or choose another --out")
+                resuming = "" if self.finished else "continue it with --resume, or "
+                raise InputError(f"{folder} holds a run: {resuming}choose another --out")
             self._check_settings()
         elif any(not path.name.startswith(".partial-") for path in folder.iterdir()):
             raise InputError(f"{folder} is not empty and holds no run: choose another --out")

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -121,8 +122,8 @@ VideoSource = Video | np.ndarray | str | Path | Sequence[str | Path]
 
 def open_video(source: VideoSource, fps: float | None = None) -> Video:
     """`fps` gives a rate to frames that have none, and overrides a file's own."""
-    if fps is not None and not 0 < fps < math.inf:
-        raise InputError(f"the frame rate must be a positive number, not {fps}")
+    if fps is not None and not (isinstance(fps, Real) and 0 < fps < math.inf):
+        raise InputError(f"the frame rate must be a positive number, not {fps!r}")
     if isinstance(source, Video):
         video = source
     elif isinstance(source, np.ndarray):
@@ -142,7 +143,7 @@ def open_video(source: VideoSource, fps: float | None = None) -> Video:
 def open_path(path: Path) -> Video:
     if path.is_dir():
         if not (frames := list_images(path)):
-            raise InputError(f"{path} holds no frames ({', '.join(IMAGE_SUFFIXES)})")
+            raise InputError(f"{path} holds no frames ({', '.join(IMAGE_SUFFIXES)}): name a video by its file")
         return FrameFiles(frames)
     if not path.is_file():
         raise InputError(f"{path}: no such video file or folder")

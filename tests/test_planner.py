@@ -145,6 +145,7 @@ PLANS = {
     "person turn a light on.": "person: turn a light on",
     "a person is putting a book on a shelf": "a person: is putting a book on a shelf",
     "She grates and weighs the cheese.": "She: grates the cheese | She: weighs the cheese",
+    "the man who isnt walking": "the man: isn't walking",
     "the otter that doesn’t dive": "the otter: doesn't dive",
     "the sleeping koala on the branch": "the sleeping koala on the branch:",
     "Mr. Li sits down.\r\nthe dog barks!": "Mr. Li: sits down | the dog: barks",

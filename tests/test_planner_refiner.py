@@ -126,7 +126,15 @@ def test_a_saved_model_comes_back_whole(make, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "upgrade"), ({"dim": 16}, "do not fit"), ({"colour": 1}, "unknown"), ({"task": "x"}, "damaged")],
+    [
+        ({"format": 2}, "upgrade"),
+        ({"dim": 16}, "do not fit"),
+        ({"colour": 1}, "unknown"),
+        ({"task": "x"}, "damaged"),
+        ({"clips": "8"}, "clips cannot be"),
+        ({"variant": "ful"}, "variant cannot be"),
+        ({"heads": 5}, "cannot share"),
+    ],
 )
 def test_a_model_that_cannot_be_used_is_an_error_that_says_why(tmp_path, change, message):
     vtg_model().save(tmp_path)

@@ -11,6 +11,7 @@ MAX_CHARACTERS = 10_000
 
 STRAIGHT = str.maketrans("‘’ʼ`´“”„«»。", "'" * 5 + '"' * 5 + ".")
 CLITIC = r"(?:n't|'(?:s|re|ve|ll|d|m))\b"
+NO_APOSTROPHE = re.compile(r"\b((?:is|are|was|were|do|does|did|has|have|had|[cw]ould|should|must|ca|wo)n)(t)\b", re.I)
 WORD = re.compile(
     rf"""(?:mrs?|ms|dr|vs|approx|e\.g|i\.e)\.  # a full stop that ends no sentence
     | can(?=not\b) | \w+?(?=n't\b) | {CLITIC}
@@ -29,7 +30,7 @@ def split_words(text: str) -> list[str]:
     if re.search(r"[\ud800-\udfff]", text):  # how Python passes on bytes that it could not decode
         raise InputError(f"the text {text[:40]!a} is not valid UTF-8")
     visible = "".join(c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
-    words = WORD.findall(unicodedata.normalize("NFKC", visible.translate(STRAIGHT)))
+    words = WORD.findall(NO_APOSTROPHE.sub(r"\1'\2", unicodedata.normalize("NFKC", visible.translate(STRAIGHT))))
     if all(map(is_mark, words)):
         raise InputError(f"the text {text[:40]!r} has no words" if words else "the text is empty")
     if len(words) > MAX_WORDS:

@@ -11,6 +11,7 @@ from einops import einsum, rearrange
 from torch import Tensor, nn
 
 from pr_support.devices import linear
+from pr_support.errors import InputError
 from pr_support.pretrained.pixel_decoder import decode_pixels, flat_positions
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -46,6 +47,13 @@ class Segmenter(nn.Module):
     def queries(self) -> Tensor:
         """[n, c]: the learned queries."""
         return self.transformer.queries_features.weight
+
+    def check(self, size: tuple[int, int], tracks: int) -> None:
+        swin = self.swin.config
+        if getattr(swin, "use_absolute_embeddings", False) and size != (swin.image_size, swin.image_size):
+            raise InputError(f"this segmenter reads only frames of {swin.image_size} pixels a side, not {size}")
+        if tracks > len(self.queries):
+            raise InputError(f"this segmenter has {len(self.queries)} queries, too few for {tracks} tracks")
 
     def encode_frames(self, frames: list[Tensor]) -> list[Tensor]:
         """One [f, 3, h, w] tensor of values from 0 to 255 -> Swin's four maps."""

@@ -25,6 +25,8 @@ def read_split(folder: str | Path) -> MaskSplit:
         return read_mevis(folder, meta)
     if table := table_file(folder):
         return read_own(folder, table)
+    if (folder / "train").is_dir():
+        raise InputError(f"{folder} is a whole data set: name one of its splits, such as {folder / 'train'}")
     raise InputError(f"{folder} holds neither a meta_expressions.json nor a CSV file of video,object,text")
 
 
