@@ -29,7 +29,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (HAS_ONEDNN and plain_cpu) or x.numel() * len(weight) < ONEDNN_MIN_PRODUCTS:
         return F.linear(x, weight, bias)
     image = rearrange(x.reshape(1, -1, 1, x.shape[-1]), "b h w c -> b c h w")
-    out = torch.mkldnn_convolution(image, weight[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1)
+    dilation = (2, 2)  # nothing to a 1x1 kernel, but without it a single thread's backward pass leaves oneDNN
+    out = torch.mkldnn_convolution(image, weight[:, :, None, None], bias, (0, 0), (1, 1), dilation, 1)
     return rearrange(out, "b c h w -> b h w c").reshape(*x.shape[:-1], len(weight))
 
 

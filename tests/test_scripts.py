@@ -1,13 +1,18 @@
 """The commands as users type them, from data on disk to scores."""
 
 import json
+import os
+import random
 import shutil
+import signal
+import subprocess
 import sys
+import time
 import zipfile
 
 import numpy as np
 import pytest
-from models import CHECKPOINT, FEATURES, SPAN_VIDEOS, TEXTS, VIDEOS, rvos_model
+from models import CHECKPOINT, FEATURES, ROOT, SPAN_VIDEOS, TEXTS, VIDEOS, rvos_model
 from PIL import Image
 
 import planner_refiner
@@ -151,6 +156,24 @@ def test_a_missing_frame_is_named_before_training_starts(masks, tmp_path, capsys
     (data / "valid" / "JPEGImages" / VIDEOS[3].name / "00005.jpg").unlink()
     assert "00005" in refused(capsys, train_rvos, "--data", data, "--out", tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="starts training eleven times; set SLOW_TESTS=1")
+def test_a_run_killed_at_ten_random_moments_ends_with_the_weights_of_an_unbroken_one(masks, tmp_path):
+    flags = "--data", masks / "data", "--preset", "toy", "--frozen", "backbone", "--iterations", 90, "--batch", 2
+    command = [sys.executable, "-m", "train_rvos", *map(str, flags), "--resume", "--save-every", "0", "--out"]
+    rng, log = random.Random(0), tmp_path / "cut" / "log.jsonl"
+    for iteration in [0, *(9 * k + rng.randint(0, 4) for k in range(1, 9)), 90]:  # from start-up to the final scoring
+        with subprocess.Popen([*command, log.parent], cwd=ROOT) as process:
+            while iteration > (log.read_bytes().count(b"\n") if log.exists() else 0) and process.poll() is None:
+                time.sleep(0.01)
+            time.sleep(rng.uniform(0, 0.2))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    for name in ("cut", "whole"):
+        subprocess.run([*command, tmp_path / name], cwd=ROOT, check=True)
+    for file in ("model/model.safetensors", "log.jsonl", "metrics.json"):
+        assert (tmp_path / "cut" / file).read_bytes() == (tmp_path / "whole" / file).read_bytes()
 
 
 def test_the_paper_preset_trains_on_real_video(reference_data, tmp_path):
