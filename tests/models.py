@@ -11,6 +11,7 @@ import train_vtg
 from planner_refiner import RVOS, VTG, VTGConfig
 from pr_support.batches import micro_batches
 from pr_support.datasets import events, shapes
+from pr_support.devices import default_device
 from pr_support.pretrained.segmenters import SHAPES, start_segmenter
 from pr_support.span_batches import SpanBatches
 
@@ -31,7 +32,7 @@ def _known():
 def _ready(model):
     model.known = dict(_known())
     model.language.fit(list(model.known.values()))
-    return model
+    return model.to(default_device())
 
 
 def rvos_model(**changes):
@@ -54,7 +55,9 @@ def batches_for(model, **changes):
         settings = replace(train_rvos.PRESETS["toy"].training, **defaults | changes)
         return train_rvos.prepare(model, VIDEOS, settings), settings
     settings = replace(train_vtg.PRESETS["toy"].training, **{"batch": 2} | changes)
-    return SpanBatches(SPAN_VIDEOS, lambda name: train_vtg.pooled(FEATURES, 32, name), settings, "cpu"), settings
+    return SpanBatches(
+        SPAN_VIDEOS, lambda name: train_vtg.pooled(FEATURES, 32, name), settings, default_device()
+    ), settings
 
 
 def first_batch(model, **changes):

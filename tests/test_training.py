@@ -12,6 +12,7 @@ from models import ROOT, SPAN_VIDEOS, batches_for, rvos_model, vtg_model
 
 import train_vtg
 from pr_support.datasets.vtg import Query, SpanVideo
+from pr_support.devices import default_device
 from pr_support.errors import InputError
 from pr_support.flags import Flags
 from pr_support.runs import Run
@@ -110,7 +111,7 @@ def test_a_narrow_model_with_512_tokens_learns_planted_features(tmp_path):
     features = {video.name: plant(video.queries[0], 8.0, 4096, rng) for video in videos}
     model, run = vtg_model(feature_shape=(4096,), tokens=512, dim=8, heads=1, clips=8), Run(tmp_path, False, {}, "test")
     settings = Training(iterations=60, learning_rate=2e-2, batch=2, texts=1, micro_batch=2)
-    batches = SpanBatches(videos[:30], partial(train_vtg.pooled, features, 8), settings, "cpu")
+    batches = SpanBatches(videos[:30], partial(train_vtg.pooled, features, 8), settings, default_device())
     model.backbone.standardise.fit(torch.cat([batches.pooled(video.name) for video in videos[:30]]))
     run.start()
     train(model, batches, settings, run, validate=dict)
