@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from backbones import AttendToLanguage, Language
 from objectives import span_iou
 
+LOYALTY = 6.0  # in logits
+
 
 class Tracks(NamedTuple):
     """Object tokens in which n is the same object in every frame."""
@@ -55,7 +57,11 @@ class RVOSHead(nn.Module):
 
         fit = einsum(self.to_pointer(queries), tokens, "k b q c, b t n c -> k b q t n") / tokens.shape[-1] ** 0.5
         fit = fit + rearrange(tracks.chances + 1e-3, "b t n -> b 1 t n").log() / 2
-        selection = (fit + fit.mean(dim=-2, keepdim=True)).softmax(dim=-1)  # in this frame, and over the whole track
+        whole_track = fit.mean(dim=-2, keepdim=True)
+        selection = (fit + whole_track).softmax(dim=-1)
+        if not self.training:  # a blend of two objects is neither, and a query should leave its track only when sure
+            loyalty = LOYALTY * F.one_hot(whole_track.argmax(-1), fit.shape[-1])
+            selection = F.one_hot((fit + whole_track + loyalty).argmax(-1), fit.shape[-1]).to(selection)
         vectors = einsum(selection, tracks.mask_vectors + self.to_mask(tokens), "k b q t n, b t n c -> k b q t c")
         return Referred(self.to_logit(queries)[..., 0], vectors)
 

@@ -19,6 +19,14 @@ def test_every_frame_gets_a_mask_vector_of_its_own_from_the_selected_track():
     torch.testing.assert_close(referred.mask_vectors[-1, :, 0], tracks.mask_vectors[:, :, 1], atol=0.02, rtol=0)
 
 
+def test_at_inference_an_unsure_query_stays_on_one_track_and_never_blends_two():
+    torch.manual_seed(0)
+    tracks = Tracks(torch.randn(1, 200, 3, 8), torch.eye(3).expand(1, 200, 3, 3), torch.ones(1, 200, 3))
+    head = RVOSHead(8, 3, heads=2, queries=1, layers=1, expansion=1).eval()
+    vectors = head(tracks.tokens, tracks, language(8)).mask_vectors[-1, 0, 0]
+    assert (vectors == vectors[0]).all() and sorted(vectors[0].tolist()) == [0, 0, 1]
+
+
 @given(st.integers(1, 200), st.data())
 def test_every_span_of_clips_has_a_candidate_that_nearly_equals_it(clips, data):
     start = data.draw(st.integers(0, clips - 1))

@@ -21,10 +21,7 @@ both_models = pytest.mark.parametrize("make", [rvos_model, vtg_model])
 
 @pytest.fixture(scope="module")
 def model():
-    """Its queries each select one track, as a trained model does. A blend would leave masks on a knife edge."""
-    model = rvos_model()
-    model.head.to_pointer.weight.data *= 100
-    return model
+    return rvos_model()
 
 
 def agree(a, b):
