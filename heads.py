@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from backbones import AttendToLanguage, Language
 from objectives import span_iou
 
-LOYALTY = 6.0  # in logits
+LOYALTY = 6.0  # at inference, the logits by which another track must win a frame from the one that wins the video
 
 
 class Tracks(NamedTuple):
@@ -82,7 +82,8 @@ class VTGHead(nn.Module):
     """Spatial pooling, a vector for each span of clips, and its dot product with the sentence: -> [b, s] logits.
 
     A dot product with a span's mean would always prefer one clip. So half of the vector is a sum over the span, and
-    half is a non-linear function of its two ends and of where it lies.
+    half is a non-linear function of its two ends and of where it lies. The constant factors are not the paper's: they
+    set how fast each part learns, and were chosen on Charades-STA's validation videos.
     """
 
     spans: Tensor

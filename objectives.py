@@ -58,8 +58,11 @@ def mask_costs(vectors: Tensor, points: Points) -> Tensor:
     return MASK_WEIGHT * entropy / (weight.sum(-2).clamp(min=1) * logits.shape[-1]) + DICE_WEIGHT * dice
 
 
-def set_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
-    """The loss of [k, v, e, q] class logits and their [k, v, e, q, t, c] mask vectors, summed over layers: [v, e]."""
+def video_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
+    """Lv, summed over layers: one match holds for the whole clip.
+
+    [k, v, e, q] class logits and their [k, v, e, q, t, c] mask vectors -> [v, e].
+    """
     real = points.present.any(-1)
     with torch.no_grad():
         costs = torch.stack([mask_costs(layer, points) for layer in vectors])
@@ -79,7 +82,7 @@ def set_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
 
 
 def frame_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
-    """Lf: each labelled frame is matched by itself. [k, v, e, t, n] logits, [k, v, e, t, n, c] vectors -> [v, e]."""
+    """Lf: Lv on each labelled frame by itself. [k, v, e, t, n] logits, [k, v, e, t, n, c] vectors -> [v, e]."""
     frames = Points(
         rearrange(points.features, "v t s c -> (v t) 1 s c"),
         rearrange(points.truth, "v e o t s -> (v t) e o 1 s"),
@@ -87,13 +90,8 @@ def frame_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
         rearrange(points.present, "v e o t -> (v t) e o 1"),
     )
     logits = rearrange(logits, "k v e t n -> k (v t) e n")
-    losses = set_loss(logits, rearrange(vectors, "k v e t n c -> k (v t) e n 1 c"), frames) * frames.labelled
+    losses = video_loss(logits, rearrange(vectors, "k v e t n c -> k (v t) e n 1 c"), frames) * frames.labelled
     return reduce(losses, "(v t) e -> v e", "sum", v=len(points.labelled)) / points.labelled.sum(-1, keepdim=True)
-
-
-def video_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
-    """Lv: one match holds for the whole clip. [k, v, e, q] logits, [k, v, e, q, t, c] vectors -> [v, e]."""
-    return set_loss(logits, vectors, points)
 
 
 def span_iou(spans: Tensor, truths: Tensor) -> Tensor:

@@ -45,11 +45,11 @@ def _attention_received(stage: Any) -> Iterator[list[Tensor]]:
         yield seen
 
 
-def trace(model: Any, tokens: Tensor, text: str) -> list[Step]:
+def trace(model: Any, tokens: Tensor, text: str, language: Any) -> list[Step]:
     """Refine one sample's [1, t, n, c] tokens a step at a time."""
     if model.config.variant not in ("full", "swapped", "no-language", "no-planner"):
         raise InputError(f"explain draws a chain of steps in space and time, which '{model.config.variant}' lacks")
-    (plan,), language, steps = model.plan([text]), model.language(model.read([text])), []
+    (plan,), steps = model.plan([text]), []
     if len(plan) > MAX_STEPS:
         raise InputError(f"explain draws up to {MAX_STEPS} steps, and this text has {len(plan)}")
     with _attention_received(model.refiner.spatial) as spatial, _attention_received(model.refiner.temporal) as temporal:
@@ -89,12 +89,11 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
     frames = KeyFrames(source, fps, model.config.fps, model.config.size, texts=1)
     if len(frames.indices) > MAX_FRAMES:
         raise InputError(f"explain draws up to {MAX_FRAMES} frames at the model's rate, not {len(frames.indices)}")
-    model.remember([text])
     with inference(model):
         language = model.language(model.read([text]))
         tokens, places, mask_features = model.watch(frames, language)
         tracks = model.track(tokens, places, frames.times[None].to(tokens.device), 1)
-        steps = trace(model, tracks.tokens, text)
+        steps = trace(model, tracks.tokens, text, language)
         found = [model.choose(model.head(step.refined, tracks, language), model.config.one_target) for step in steps]
         middle = len(frames.indices) // 2
         objects = einsum(tracks.mask_vectors[0, middle].float(), mask_features[middle], "n c, c h w -> n h w").float()
@@ -124,10 +123,9 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
 
 def explain_grounding(model: Any, source: Any, text: str, duration: float | None = None) -> Figure:
     features, duration = clip_features(source, duration, model.config.feature_shape, model.config.extractor)
-    model.remember([text])
     with inference(model):
         language = model.language(model.read([text]))
-        steps = trace(model, model.watch(features), text)
+        steps = trace(model, model.watch(features), text, language)
         scores = [
             model.head(step.refined, language, step.refined.new_full((1,), duration)).float().sigmoid()
             for step in steps
