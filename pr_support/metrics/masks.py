@@ -12,7 +12,7 @@ TOLERANCE = 0.008  # of the diagonal: how far apart two boundary pixels may lie 
 
 def jaccard(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Intersection over union: bool [t, h, w] -> [t]. Two empty masks score 1."""
-    return np.array([overlap(pack(x, y)) for x, y in frame_pairs(a, b)])
+    return np.array([overlap(pack(x.reshape(1, -1), y.reshape(1, -1))) for x, y in frame_pairs(a, b)])
 
 
 def boundary_f(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -57,11 +57,11 @@ def agreement(pair: np.ndarray, h: int, w: int) -> float:
     rows, columns = np.flatnonzero(either.any(axis=1)), np.flatnonzero(either.any(axis=0))
     if not len(rows):
         return 1.0
-    a, b = edges[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    radius = math.ceil(TOLERANCE * math.sqrt(h * h + w * w))
-    if not (matched := count_near(a, b, radius)):
+    a, b = edges = edges[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    near_a, near_b = dilated(edges, radius=math.ceil(TOLERANCE * math.sqrt(h * h + w * w)))
+    if not (matched := count(a & near_b)):
         return 0.0
-    precision, recall = matched / count(a), count_near(b, a, radius) / count(b)
+    precision, recall = matched / count(a), count(b & near_a) / count(b)
     return 2 * precision * recall / (precision + recall)
 
 
@@ -81,18 +81,17 @@ def shifted(flat: np.ndarray, bits: int | np.ndarray) -> np.ndarray:
     return moved
 
 
-def count_near(edge: np.ndarray, other: np.ndarray, radius: int) -> int:
-    """How many pixels of `edge` have one of `other` within a disc, whose rows widen from its top to its middle."""
-    h, n = edge.shape
+def dilated(words: np.ndarray, radius: int) -> np.ndarray:
+    """[masks, h, words] -> the pixels within a disc of a set one. The disc's rows widen from its top to its middle."""
+    masks, h, n = words.shape
     margin = math.ceil(radius / 64)  # so that no row spills into the next
-    stride = n + 2 * margin
-    padded = np.zeros((h, stride), edge.dtype)
-    padded[:, margin:-margin] = other
+    padded = np.zeros((masks, h, n + 2 * margin), words.dtype)
+    padded[..., margin:-margin] = words
     wide = padded.ravel()
     # A shift by whole bytes is a slice, so eight copies give every shift.
-    copies = shifted(wide, np.arange(8, dtype=edge.dtype)[:, None]).view(np.uint8)
+    copies = shifted(wide, np.arange(8, dtype=words.dtype)[:, None]).view(np.uint8)
     inside, reach = wide[margin:-margin].view(np.uint8), 0
-    near = np.zeros((h + 2 * radius, stride), edge.dtype)
+    near = np.zeros((masks, h + 2 * radius, n + 2 * margin), words.dtype)
     for dy in range(radius, -1, -1):
         while (reach + 1) ** 2 + dy**2 <= radius**2:
             reach += 1
@@ -100,6 +99,6 @@ def count_near(edge: np.ndarray, other: np.ndarray, radius: int) -> int:
                 start = 8 * margin + dx // 8
                 inside |= copies[dx % 8, start : start + len(inside)]
         for top in {radius - dy, radius + dy}:
-            rows = near[top : top + h]
+            rows = near[:, top : top + h]
             rows |= padded
-    return count(edge & near[radius:-radius, margin:-margin])
+    return near[:, radius:-radius, margin:-margin]
