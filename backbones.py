@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from planner import SubPrompt
 from pr_support.assignment import assign
-from pr_support.devices import full_precision
+from pr_support.devices import full_precision, send
 from pr_support.pretrained import roberta
 from pr_support.pretrained.mask2former import Segmenter
 
@@ -80,7 +80,7 @@ class Standardise(nn.Module):
         self.std.copy_((variance + 0.1 * variance.mean() + 1e-10).sqrt())  # a constant channel must not blow up
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.to(self.mean) - self.mean) / self.std
+        return (send(x, self.mean.device) - self.mean) / self.std
 
 
 class LanguageBackbone(nn.Module):
@@ -99,7 +99,7 @@ class LanguageBackbone(nn.Module):
 
         words, nouns, verbs = map(embed, zip(*queries))
         lengths, num_steps = torch.tensor([(len(q.words), len(q.nouns)) for q in queries], device="cpu").T
-        padding = torch.arange(words.shape[1], device=words.device) >= lengths[:, None].to(words.device)
+        padding = torch.arange(words.shape[1], device=words.device) >= send(lengths[:, None].contiguous(), words.device)
         return Language(words, padding, nouns, verbs, num_steps)
 
 
@@ -168,6 +168,7 @@ def follow(tokens: Tensor, places: Tensor, times: Tensor, tracks: int) -> Tensor
     A frame's likeliest objects are assigned to the tracks that they resemble and whose course they lie on. A track that
     meets no sure object keeps its memory, so that it can take its object back when that reappears.
     """
+    tokens, places, times = tokens.cpu(), places.cpu(), times.cpu()  # one wait for a GPU, not one in every frame
     likeliest = places[..., 3].topk(tracks).indices
     looks = F.normalize(tokens.float().take_along_dim(likeliest[..., None], dim=2), dim=-1)
     spots, chances = places.take_along_dim(likeliest[..., None], dim=2).split([3, 1], dim=-1)

@@ -32,7 +32,7 @@ from objectives import frame_loss, sample_points, scaled_iou_loss, span_iou, vid
 from planner import Planner, SubPrompt
 from pr_support import model_files
 from pr_support.batches import ClipBatch, SpanBatch
-from pr_support.devices import default_device, in_chunks, inference, use_onednn, work_in_pieces
+from pr_support.devices import default_device, in_chunks, inference, send, use_onednn, work_in_pieces
 from pr_support.errors import InputError
 from pr_support.inputs import KeyFrames, as_texts, clip_features, in_batches
 from pr_support.lazy_masks import LazyMasks, Spill
@@ -140,7 +140,7 @@ class RVOS(PlannerRefiner):
         tokens, places = (rearrange(x, "(v t) e n c -> (v e) t n c", v=len(times)) for x in (tokens, places))
         copies = len(times) * expressions // len(tokens)  # without language at the queries, expressions share tracks
         times = repeat(times, "v t -> (v e) t", e=expressions // copies)
-        order = follow(tokens, places, times, self.config.tracks)[..., None]
+        order = send(follow(tokens, places, times, self.config.tracks), tokens.device)[..., None]
         tokens, places = tokens.take_along_dim(order, dim=2), places.take_along_dim(order, dim=2)
         tracks = tokens + self.motion(places, times), self.backbone.segmenter.mask_vectors(tokens), places[..., 3]
         return Tracks(*(repeat(x, "b ... -> (b copies) ...", copies=copies) for x in tracks))
@@ -181,8 +181,8 @@ class RVOS(PlannerRefiner):
 
     def masks(self, frames: KeyFrames, vectors: list[Tensor], mask_features: Spill) -> LazyMasks:
         @inference(self)
-        def between_key_frames(frame: Tensor) -> Tensor:
-            return self.backbone.segmenter.decode_pixels(self.backbone.segmenter.encode_frames([frame]))[-1]
+        def between_key_frames(chunk: Tensor) -> Tensor:
+            return self.backbone.segmenter.decode_pixels(self.backbone.segmenter.encode_frames([chunk]))[-1]
 
         return LazyMasks(frames, vectors, mask_features, between_key_frames, mask_logits)
 

@@ -108,8 +108,8 @@ class Refiner(nn.Module):
         lengths = torch.full((b,), p, device="cpu") if num_steps is None else num_steps.cpu()
         if lengths.shape != (b,) or lengths.min() < 1 or lengths.max() > p:
             raise ValueError(f"expected {b} step counts from 1 to {p}, got {lengths.tolist()}")
-        running = [lengths > step for step in range(int(lengths.max()))]
-        return [slice(None) if rows.all() else rows.nonzero()[:, 0] for rows in running]
+        running = [(lengths > step).nonzero()[:, 0] for step in range(int(lengths.max()))]
+        return [slice(None) if len(rows) == b else rows.to(tokens.device, non_blocking=True) for rows in running]
 
 
 class NoSpatial(Refiner):

@@ -1,7 +1,6 @@
 """Score predictions as the benchmarks do, overall and by the number of steps in each query's plan."""
 
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,7 @@ from pr_support.errors import InputError
 from pr_support.mask_files import check_predictions, read_predicted_masks
 from pr_support.metrics import span_scores
 from pr_support.scoring import ExpressionScore, score_video, summary
+from pr_support.threads import THREADS
 
 Scorer = Callable[[Sequence[int]], Mapping[str, float]]  # one method's scores on the queries with these indices
 
@@ -48,7 +48,7 @@ def rvos(split: Path, predictions: Path, baseline: Path | None = None, /, *, rep
 
     def scorer(folder: Path) -> Scorer:
         check_predictions(folder, videos)
-        with ThreadPool(min(8, os.cpu_count() or 1)) as pool:
+        with ThreadPool(THREADS) as pool:
             results = [result for scores in pool.imap(partial(score_one, folder), videos) for result in scores]
         return lambda indices: summary([results[index] for index in indices])
 

@@ -5,6 +5,8 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from pr_support.devices import send
+
 
 def assign(costs: Tensor) -> Tensor:
     """For [..., rows, columns] costs with rows <= columns, each row's own column at the least total cost: [..., rows].
@@ -13,4 +15,4 @@ def assign(costs: Tensor) -> Tensor:
     """
     problems = costs.detach().float().nan_to_num(0, 0, 0).flatten(end_dim=-3).cpu().numpy()
     columns = np.stack([linear_sum_assignment(problem)[1] for problem in problems])
-    return torch.as_tensor(columns, device=costs.device).reshape(costs.shape[:-1])
+    return send(torch.from_numpy(columns), costs.device).reshape(costs.shape[:-1])

@@ -13,7 +13,7 @@ from torch.utils.data import get_worker_info
 
 from pr_support.batches import Batches, BoundedCache, ClipBatch, Sample
 from pr_support.datasets.masks import MaskVideo
-from pr_support.devices import mixed_precision
+from pr_support.devices import mixed_precision, send
 from pr_support.inputs import as_tensor, frames_at_once, model_times, nearest, oriented
 
 REACH = 8  # a clip's frames lie within this many of its anchor, at the model's rate
@@ -106,7 +106,7 @@ class ClipBatches(Batches):
             if all(key in self.cache for key in keys):
                 yield from map(self.cache.__getitem__, keys)
                 continue
-            x = [self.pixels(clip, some).to(self.device)]
+            x = [send(self.pixels(clip, some), self.device)]
             with torch.no_grad(), mixed_precision(self.device):
                 for stage in self.frozen:
                     x = list(stage(x))
@@ -115,14 +115,14 @@ class ClipBatches(Batches):
                 yield parts
 
     def collate(self, samples: list[Clip]) -> ClipBatch:
-        frames = [[part.to(self.device) for part in frame] for clip in samples for frame in self.features(clip)]
+        frames = [[send(part, self.device) for part in frame] for clip in samples for frame in self.features(clip)]
         most = max(clip.masks.shape[1] for clip in samples)
-        masks = [F.pad(clip.masks, (0, 0, 0, 0, 0, 0, 0, most - clip.masks.shape[1])) for clip in samples]
+        masks = [F.pad(send(clip.masks, self.device), (0,) * 7 + (most - clip.masks.shape[1],)) for clip in samples]
         return ClipBatch(
             features=[torch.stack(parts).float() for parts in zip(*frames)],
             stages_done=len(self.frozen),
-            times=torch.stack([clip.times for clip in samples]).to(self.device),
+            times=send(torch.stack([clip.times for clip in samples]), self.device),
             texts=[text for clip in samples for text in clip.texts],
-            masks=torch.stack(masks).to(self.device),
-            labelled=torch.stack([clip.labelled for clip in samples]).to(self.device),
+            masks=torch.stack(masks),
+            labelled=send(torch.stack([clip.labelled for clip in samples]), self.device),
         )

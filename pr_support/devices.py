@@ -20,6 +20,11 @@ def default_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
+def send(x: Tensor, device: torch.device) -> Tensor:
+    """`x.to(device)`. A plain copy to a GPU would first wait for all the work that is queued there."""
+    return x.pin_memory().to(device, non_blocking=True) if x.is_cpu and device.type == "cuda" else x.to(device)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, run as a 1x1 convolution on large float32 CPU inputs.
 
@@ -28,7 +33,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (HAS_ONEDNN and plain_cpu) or x.numel() * len(weight) < ONEDNN_MIN_PRODUCTS:
         return F.linear(x, weight, bias)
-    image = rearrange(x.reshape(1, -1, 1, x.shape[-1]), "b h w c -> b c h w")
+    image = rearrange(x.reshape(1, 1, -1, x.shape[-1]), "b h w c -> b c h w")
     dilation = (2, 2)  # nothing to a 1x1 kernel, but without it a single thread's backward pass leaves oneDNN
     out = torch.mkldnn_convolution(image, weight[:, :, None, None], bias, (0, 0), (1, 1), dilation, 1)
     return rearrange(out, "b c h w -> b h w c").reshape(*x.shape[:-1], len(weight))

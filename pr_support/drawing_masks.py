@@ -26,14 +26,14 @@ COLOURS = np.array(
 PREVIEW_ROWS, PREVIEW_COLUMNS, PREVIEW_SIDE = 12, 4, 320
 
 
-def overlay(frame: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """A uint8 [h, w, 3] frame with each of the bool [texts, h, w] masks tinted in its own colour."""
+def overlay(frame: np.ndarray, masks: np.ndarray, step: int = 1) -> np.ndarray:
+    """A uint8 [h, w, 3] frame with bool [texts, H, W] masks, `step` times its size, each tinted in its own colour."""
     image = Image.fromarray(frame)
-    for index, mask in enumerate(np.asarray(masks, bool)):
+    for index, mask in enumerate(np.asarray(masks, bool)[:, ::step]):
         if len(rows := np.flatnonzero(mask.any(axis=1))):
             band = mask[rows[0] : rows[-1] + 1]
-            left, right = np.flatnonzero(band.any(axis=0))[[0, -1]]
-            opacity = Image.fromarray(band[:, left : right + 1] * np.uint8(140))
+            left, right = np.flatnonzero(band.any(axis=0))[[0, -1]] // step
+            opacity = Image.fromarray(band[:, ::step][:, left : right + 1] * np.uint8(140))
             image.paste(tuple(COLOURS[index % len(COLOURS)].tolist()), (int(left), int(rows[0])), opacity)
     return np.array(image)
 

@@ -12,7 +12,9 @@ from einops import rearrange
 from torch import Tensor
 from tqdm import tqdm
 
+from pr_support.devices import send
 from pr_support.errors import InputError
+from pr_support.threads import ahead
 from pr_support.video import Video, VideoSource, open_video
 
 MAX_KEY_FRAMES = 3000  # attention over time grows with the square of this
@@ -81,11 +83,12 @@ class KeyFrames:
         if len(self.indices) * texts > MAX_TEXT_FRAMES:
             raise InputError(f"{count}, so the limit is {MAX_TEXT_FRAMES // len(self.indices)} texts at a time")
 
-    def chunks(self, device: torch.device) -> Iterator[Tensor]:
-        """uint8 [f, 3, h, w]."""
-        frames = self.video.frames(self.indices, self.size)
-        while chunk := list(islice(frames, frames_at_once(self.size, device))):
-            yield as_tensor(chunk).to(device)
+    def chunks(self, device: torch.device, indices: Any = None) -> Iterator[Tensor]:
+        """The key frames, or other ascending ones, as uint8 [f, 3, h, w]. The next chunk is decoded meanwhile."""
+        indices = self.indices if indices is None else indices
+        frames, at_once = self.video.frames(indices, self.size), frames_at_once(self.size, device)
+        for chunk in ahead(lambda _: as_tensor(islice(frames, at_once)), range(0, len(indices), at_once), threads=1):
+            yield send(chunk, device)
 
 
 def _holds_features(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Masks for videos of any length. None exists until the Refiner has seen every frame, so features wait on disk."""
 
+import math
 import shutil
 import tempfile
 import threading
@@ -13,36 +14,57 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from pr_support.devices import in_chunks, send
 from pr_support.errors import InputError
-from pr_support.inputs import KeyFrames, as_tensor
+from pr_support.images import Size
+from pr_support.inputs import KeyFrames
+
+BYTES_KEPT = {"cuda": 1 << 29}
 
 
 class Spill:
-    """[c, h, w] maps in a temporary file that has no name, at 8 bits with a scale for each channel."""
+    """[c, h, w] maps at 8 bits, with a scale for each channel, in a temporary file that has no name.
+
+    Those of a short video stay on the GPU, if that is where they were made.
+    """
 
     def __init__(self, count: int) -> None:
-        self.count, self.scales, self.lock = count, list[Tensor](), threading.Lock()
+        self.count, self.scales, self.kept, self.lock = count, list[Tensor](), list[Tensor](), threading.Lock()
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
     def extend(self, maps: Tensor) -> None:
         maps = rearrange(maps.float(), "f c h w -> f h w c")
-        if not self.scales:
-            self.shape, needed = maps.shape[1:], self.count * maps[0].numel()
-            if needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
-                sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
-                raise InputError(f"this video's mask features need {sizes}: set TMPDIR to a larger disk")
+        self.shape, needed = maps.shape[1:], self.count * maps[0].numel()
+        stays = needed <= BYTES_KEPT.get(maps.device.type, 0)
+        if not (stays or self.scales) and needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
+            sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
+            raise InputError(f"this video's mask features need {sizes}: set TMPDIR to a larger disk")
         scales = torch.maximum(maps.amax((1, 2)), -maps.amin((1, 2))).clamp(min=1e-12) / 127
-        self.file.write((maps / scales[:, None, None]).round_().to(torch.int8).contiguous().cpu().numpy().data)
+        values = (maps / scales[:, None, None]).round_().to(torch.int8).contiguous()
+        if stays:
+            self.kept += values
+        else:
+            self.file.write(values.cpu().numpy().data)
         self.scales += scales
 
     def __getitem__(self, index: int) -> Tensor:
+        values, scale = self.kept[index] if self.kept else self.read(index), self.scales[index]
+        return rearrange(send(values, scale.device).to(scale.dtype).mul_(scale), "h w c -> c h w")
+
+    def read(self, index: int) -> Tensor:
         values = np.empty(self.shape, np.int8)
         with self.lock:
             self.file.seek(index * values.size)
             self.file.readinto(values.data)
-        scale = self.scales[index]
-        return rearrange(torch.from_numpy(values).to(scale).mul_(scale), "h w c -> c h w")
+        return torch.from_numpy(values)
+
+
+def enlarge(logits: Tensor, size: Size) -> Tensor:
+    """Bilinear [e, h, w] -> [e, H, W]. PyTorch vectorises over channels only, so the large pass makes w those."""
+    rows = rearrange(F.interpolate(logits, size[1], mode="linear"), "e h w -> e w h 1")
+    rows = F.interpolate(rows.clone(memory_format=torch.channels_last), (size[0], 1), mode="bilinear")
+    return rearrange(rows, "e w h 1 -> e h w")
 
 
 class LazyMasks(Sequence):
@@ -79,19 +101,18 @@ class LazyMasks(Sequence):
 
     def at(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """The masks of ascending frames."""
-        video, size = self.frames.video, self.frames.size
-        between = video.frames([i for i in indices if i not in self.keys and len(self.vectors)], size)
+        size, device = self.frames.video.size, self.vectors.device
+        found = [text for text, count in enumerate(self.counts) if count]
+        chunks = self.frames.chunks(device, [index for index in indices if index not in self.keys])
+        between = (features for chunk in chunks for features in self.features_of(chunk))
         for index in indices:
-            masks = np.zeros((len(self.counts), *video.size), bool)
-            if len(self.vectors):
-                if index in self.keys:
-                    features = self.spill[self.keys[index]]
-                else:
-                    features = self.features_of(as_tensor([next(between)]).to(self.vectors.device))[0].float()
+            masks = np.zeros((len(self.counts), *size), bool)
+            if found:
+                features = self.spill[self.keys[index]] if index in self.keys else next(between).float()
                 key, share = divmod(float(self.positions[index]), 1)
                 vectors = self.vectors[:, int(key)].lerp(self.vectors[:, int(key) + (share > 0)], share)
-                for mask, logits in zip(masks, self.mask_logits(vectors, features).split(self.counts)):
-                    if len(logits):
-                        union = F.interpolate(logits.amax(0)[None, None].float(), video.size, mode="bilinear")
-                        mask[:] = union[0, 0].cpu().numpy() > 0
+                logits = self.mask_logits(vectors, features).float().split(self.counts)
+                for some in in_chunks(len(found), math.prod(size), device):
+                    unions = torch.stack([logits[text].amax(0) for text in found[some]])
+                    masks[found[some]] = (enlarge(unions, size) > 0).cpu().numpy()
             yield masks

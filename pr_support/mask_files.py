@@ -1,6 +1,5 @@
 """Predicted masks on disk: a PNG for each text and frame, an overlay video, and the benchmarks' submissions."""
 
-import os
 import zipfile
 import zlib
 from collections import Counter
@@ -17,6 +16,7 @@ from pr_support.errors import InputError
 from pr_support.images import expect_size, read_labels
 from pr_support.outputs import whole
 from pr_support.scoring import Segment, every_frame
+from pr_support.threads import THREADS
 from pr_support.video import Video
 
 __all__ = ["check_predictions", "overlay", "read_predicted_masks", "write_segmentation", "write_submission"]
@@ -43,11 +43,12 @@ def saved(folders: Sequence[Path], video: Video, masks: Iterable[np.ndarray]) ->
         expect_size(mask.shape, video.size, f"the mask predicted for frame {name} of {video.name}")
         write_png(folder / f"{name}.png", mask * np.uint8(255))
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         for index, frame in enumerate(every_frame(masks, len(video), len(folders))):
             name = video.frame_names[index]
-            list(pool.map(save, folders, [name] * len(folders), frame))
+            writing = pool.map(save, folders, [name] * len(folders), frame)
             yield name, frame
+            list(writing)
 
 
 def write_segmentation(out: str | Path, video: Video, texts: Sequence[str], masks: Iterable[np.ndarray]) -> list[str]:
@@ -66,7 +67,7 @@ def write_segmentation(out: str | Path, video: Video, texts: Sequence[str], mask
         with video_writer(draft / "overlay.mp4", size) as write:
             for (_, frame), pixels, time in zip(frames, video.frames(size=size), times):
                 found |= frame.any(axis=(1, 2))
-                write(overlay(pixels, frame[:, ::step, ::step]), time)
+                write(overlay(pixels, frame, step), time)
     return [text for text, seen in zip(texts, found) if not seen]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from pr_support.devices import default_device
+from pr_support.devices import default_device, send
 
 
 def rank() -> int:
@@ -37,7 +37,7 @@ def joined() -> Iterator[None]:
 
 def total(values: Sequence[Any]) -> list[float]:
     """Each number, or tensor of one number, summed over the processes."""
-    summed = torch.stack([torch.as_tensor(value, dtype=torch.float64, device=default_device()) for value in values])
+    summed = torch.stack([send(torch.as_tensor(value, dtype=torch.float64), default_device()) for value in values])
     if dist.is_initialized():
         dist.all_reduce(summed)
     return summed.tolist()

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pr_support.batches import Batches, BoundedCache, Sample, SpanBatch
 from pr_support.datasets.vtg import SpanVideo
+from pr_support.devices import send
 from pr_support.errors import InputError
 
 
@@ -51,9 +52,9 @@ class SpanBatches(Batches):
     def collate(self, samples: list[Labelled]) -> SpanBatch:
         owners = [index for index, sample in enumerate(samples) for _ in sample.texts]
         return SpanBatch(
-            clips=torch.stack([sample.clips for sample in samples]).to(self.device),
-            owners=torch.tensor(owners, device=self.device),
+            clips=send(torch.stack([sample.clips for sample in samples]), self.device),
+            owners=send(torch.tensor(owners), self.device),
             texts=[text for sample in samples for text in sample.texts],
-            seconds=torch.tensor([samples[owner].seconds for owner in owners], device=self.device),
-            spans=pad_sequence([x for sample in samples for x in sample.spans], batch_first=True).to(self.device),
+            seconds=send(torch.tensor([samples[owner].seconds for owner in owners]), self.device),
+            spans=send(pad_sequence([x for sample in samples for x in sample.spans], batch_first=True), self.device),
         )

@@ -24,6 +24,7 @@ from pr_support.images import (
     list_images,
     read_frame,
 )
+from pr_support.threads import ahead
 
 MAX_FRAMES = 1_000_000
 
@@ -110,7 +111,7 @@ class FrameFiles(Video):
         return hash_files(self.paths)
 
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
-        return (read_frame(Path(self.paths[index]), self.size, size) for index in indices)
+        return ahead(lambda index: read_frame(Path(self.paths[index]), self.size, size), indices)
 
     def check(self) -> None:
         for path in self.paths:

@@ -100,6 +100,7 @@ class VideoFile(Video):
         h, w = self.turned(size)
         scaler, position = VideoReformatter(), -1
         with self.opened() as (container, stream):
+            stream.codec_context.thread_type = "AUTO"
             decoded = container.decode(stream)
             for index in indices:
                 keyframe = self.keyframes[bisect_right(self.keyframes, index) - 1]

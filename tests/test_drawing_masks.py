@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from mask_samples import edit_json, ramp, save_mevis, truth
 from PIL import Image
 
@@ -12,6 +13,12 @@ def test_overlay_tints_each_mask_its_own_way_and_nothing_else():
     assert np.array_equal((drawn != frame).any(axis=-1), masks.any(axis=0))
     assert drawn[9, 14].tolist() != drawn[15, 30].tolist()
     assert np.array_equal(frame, ramp()[2])
+
+
+@pytest.mark.parametrize("step", [2, 3])
+def test_overlay_takes_masks_that_are_larger_than_the_frame(step):
+    frame, masks = np.ascontiguousarray(ramp()[2][::step, ::step]), truth()[:, 2]
+    assert np.array_equal(overlay(frame, masks, step), overlay(frame, masks[:, ::step, ::step]))
 
 
 def test_preview_shows_masks_and_takes_any_text(tmp_path):

@@ -4,10 +4,11 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from models import FEATURES, ROOT, SPAN_VIDEOS, TEXTS, VIDEOS, batches_for, first_batch, rvos_model, vtg_model
 from safetensors.numpy import load_file
 
-import backbones
 import objectives
 import planner_refiner
 from pr_support import flags, inputs, lazy_masks
@@ -82,10 +83,27 @@ def test_input_past_the_limits_is_refused_before_any_frame_is_encoded(model, mon
 
 
 def test_a_disk_too_small_for_the_mask_features_is_refused(model, monkeypatch):
+    monkeypatch.setattr(lazy_masks, "BYTES_KEPT", {})
     usage = lazy_masks.shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(lazy_masks.shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match="set TMPDIR"):
         model.segment(FRAMES, TEXTS)
+
+
+def test_mask_features_give_the_same_masks_from_memory_as_from_disk(model, monkeypatch):
+    monkeypatch.setattr(lazy_masks, "BYTES_KEPT", {})
+    from_disk = model.segment(FRAMES, TEXTS)
+    monkeypatch.setattr(lazy_masks, "BYTES_KEPT", {"cpu": 1 << 30, "cuda": 1 << 30})
+    from_memory = model.segment(FRAMES, TEXTS)
+    assert from_memory.spill.kept and not from_disk.spill.kept
+    assert np.array_equal(list(from_memory), list(from_disk))
+
+
+@given(st.tuples(*[st.integers(1, 40)] * 5))
+def test_enlarging_in_two_passes_is_bilinear_interpolation(sizes):
+    logits = torch.randn(sizes[:3], generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.interpolate(logits[None], sizes[3:], mode="bilinear")[0]
+    torch.testing.assert_close(lazy_masks.enlarge(logits, sizes[3:]), expected)
 
 
 def test_spans_are_ranked_in_seconds_and_the_same_alone_as_in_company():
@@ -178,10 +196,10 @@ def test_both_models_predict_under_bf16_autocast(model):
 
 
 @both_models
-def test_no_tensor_is_created_on_a_fixed_device(make, monkeypatch):
-    """On the meta device, as on a GPU, an operation that also meets a CPU tensor fails."""
-    for module in (backbones, objectives):  # the assignment reads values, and meta tensors have none
-        monkeypatch.setattr(module, "assign", lambda costs: costs.argmin(-1))
+def test_a_step_keeps_to_its_device_and_reads_values_only_to_assign(make, monkeypatch):
+    """On the meta device, as on a GPU, an operation that also meets a CPU tensor fails. So does reading a value."""
+    monkeypatch.setattr(objectives, "assign", lambda costs: costs.argmin(-1))
+    monkeypatch.setattr(planner_refiner, "follow", lambda _, places, __, tracks: places[..., 3].topk(tracks).indices)
     model = make()
     batch = torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), first_batch(model))
     loss = sum(model.to("meta")(batch).values()).sum()

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from einops import einsum, rearrange
 from torch import Tensor, nn
 
-from pr_support.devices import linear
+from pr_support.devices import linear, send
 from pr_support.errors import InputError
 from pr_support.pretrained.pixel_decoder import decode_pixels, flat_positions
 
@@ -57,7 +57,8 @@ class Segmenter(nn.Module):
 
     def encode_frames(self, frames: list[Tensor]) -> list[Tensor]:
         """One [f, 3, h, w] tensor of values from 0 to 255 -> Swin's four maps."""
-        mean, std = (self.queries.new_tensor(x)[:, None, None] for x in (IMAGENET_MEAN, IMAGENET_STD))
+        statistics = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], dtype=self.queries.dtype, device="cpu")
+        mean, std = send(statistics, self.queries.device)[..., None, None]
         return list(self.swin((frames[0].to(mean.dtype) / 255 - mean) / std).feature_maps)
 
     def decode_pixels(self, maps: list[Tensor]) -> list[Tensor]:

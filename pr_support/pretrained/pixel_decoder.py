@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from einops import pack, rearrange, repeat, unpack
 from torch import Tensor
 
+from pr_support.devices import send
+
 
 class Samples(NamedTuple):
     """Facts about each of a position's (heads, levels, points) samples, which all layers share."""
@@ -25,7 +27,7 @@ class Samples(NamedTuple):
 
 def _samples(shapes: list[Any], heads: int, points: int, device: torch.device) -> Samples:
     def each_sample(values: Any) -> Tensor:
-        return repeat(torch.as_tensor(values), "level -> (heads level points)", heads=heads, points=points).to(device)
+        return repeat(send(torch.tensor(values), device), "level -> (heads level points)", heads=heads, points=points)
 
     centres = [[(torch.arange(side, device=device).double() + 0.5) / side for side in shape] for shape in shapes]
     y, x = torch.cat([torch.cartesian_prod(*centre) for centre in centres]).T[..., None]
