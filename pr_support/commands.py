@@ -1,5 +1,7 @@
 """How every command ends: a fault in the input or on the disk is one line, and only a bug shows a traceback."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -10,6 +12,9 @@ from pr_support.errors import InputError
 def run(main: Callable[[], object]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' texts are printed, whatever the terminal can show
+    # Full collections walk all that torch and transformers define: a second while they load, and another at the exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         main()
     except (InputError, OSError) as error:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from pr_support.datasets.masks import MaskSplit
 from pr_support.errors import InputError
+from pr_support.images import Size
 from pr_support.outputs import whole
 
 COLOURS = np.array(
@@ -63,6 +64,12 @@ def preview(split: MaskSplit, path: str | Path) -> None:
             axes.set_axis_off()
     with whole(path, replace=True) as draft:
         figure.savefig(draft)
+
+
+def shrunk(size: Size, side: int) -> tuple[Size, int]:
+    """A size with no side above `side`, and the whole number that it is smaller by, so that masks shrink by slicing."""
+    step = -(-max(size) // side)
+    return (-(-size[0] // step), -(-size[1] // step)), step
 
 
 def spread(length: int, most: int) -> list[int]:

@@ -13,7 +13,7 @@ from matplotlib.patheffects import withStroke
 from torch import Tensor
 
 from pr_support.devices import inference
-from pr_support.drawing_masks import spread
+from pr_support.drawing_masks import PREVIEW_SIDE, shrunk, spread
 from pr_support.errors import InputError
 from pr_support.inputs import KeyFrames, clip_features
 from pr_support.pictures import along_timeline
@@ -89,6 +89,7 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
     frames = KeyFrames(source, fps, model.config.fps, model.config.size, texts=1)
     if len(frames.indices) > MAX_FRAMES:
         raise InputError(f"explain draws up to {MAX_FRAMES} frames at the model's rate, not {len(frames.indices)}")
+    size, stride = shrunk(frames.video.size, PREVIEW_SIDE)
     with inference(model):
         language = model.language(model.read([text]))
         tokens, places, mask_features = model.watch(frames, language)
@@ -97,10 +98,10 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
         found = [model.choose(model.head(step.refined, tracks, language), model.config.one_target) for step in steps]
         middle = len(frames.indices) // 2
         objects = einsum(tracks.mask_vectors[0, middle].float(), mask_features[middle], "n c, c h w -> n h w").float()
-        objects = torch.nn.functional.interpolate(objects[None], frames.video.size, mode="bilinear")[0].cpu() > 0
+        objects = torch.nn.functional.interpolate(objects[None], size, mode="bilinear")[0].cpu() > 0
 
     shown = [int(frames.indices[key]) for key in spread(len(frames.indices), FRAMES_SHOWN)]
-    pixels, (backdrop,) = list(frames.video.frames(shown)), frames.video.frames([frames.indices[middle]])
+    pixels, (backdrop,) = list(frames.video.frames(shown, size)), frames.video.frames([frames.indices[middle]], size)
     figure, grid = _rows(text, steps, "prediction so far", 7)
     for step, vectors, (_, spatial, temporal, prediction) in zip(steps, found, grid):
         weights = (objects * step.spatial[middle, :, None, None]).amax(0)
@@ -112,11 +113,11 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
                 spatial.text(x, y, str(track), fontsize=8, ha="center", va="center", path_effects=[HALO])
         spatial.set_axis_off()
         _heat(temporal, step.temporal, "track")
-        masks = [mask[0] for mask in model.masks(frames, vectors, mask_features).at(shown)]
+        masks = [mask[0, ::stride, ::stride] for mask in model.masks(frames, vectors, mask_features).at(shown)]
         strip, inside = np.hstack(pixels), np.hstack(masks)
         prediction.imshow(np.where(inside[..., None], strip, strip // 2))
         prediction.contour(inside, [0.5], colors="white")
-        prediction.vlines(np.arange(1, len(shown)) * frames.video.size[1], 0, len(strip) - 1, colors="white")
+        prediction.vlines(np.arange(1, len(shown)) * size[1], 0, len(strip) - 1, colors="white")
         prediction.set_axis_off()
     return figure
 

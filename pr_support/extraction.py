@@ -5,6 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -78,15 +79,12 @@ class Extractor:
         use_onednn(self.network)
         self.network.eval().to(default_device())
 
-    @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "Extractor":
+    @staticmethod
+    def from_description(description: dict[str, Any]) -> "Extractor":
         """The extractor that made a model's training features. Other weights under the same name are an error."""
         if not isinstance(description, dict) or not isinstance(description.get("name"), str):
             raise InputError(f"expected the description of an extractor, got {description!r:.60}")
-        extractor = cls(description["name"])
-        if extractor.description["weights"] != description.get("weights"):
-            raise InputError(f"'{description['name']}' no longer holds the weights that the features were made with")
-        return extractor
+        return _checked_extractor(description["name"], str(description.get("weights")))
 
     def __call__(self, video: Video) -> np.ndarray:
         """float32 [rows, d]."""
@@ -114,6 +112,13 @@ class Extractor:
             recent.append(frame)
             if count >= self.window and (count - self.window) % self.stride == 0:
                 yield np.stack(recent)
+
+
+@lru_cache(maxsize=1)  # a model that grounds one video after another loads it once
+def _checked_extractor(name: str, weights: str) -> Extractor:
+    if (extractor := Extractor(name)).description["weights"] != weights:
+        raise InputError(f"'{name}' no longer holds the weights that the features were made with")
+    return extractor
 
 
 def extract(videos: Iterable[VideoSource], out: str | Path, extractor: Extractor) -> None:

@@ -114,5 +114,5 @@ class LazyMasks(Sequence):
                 logits = self.mask_logits(vectors, features).float().split(self.counts)
                 for some in in_chunks(len(found), math.prod(size), device):
                     unions = torch.stack([logits[text].amax(0) for text in found[some]])
-                    masks[found[some]] = (enlarge(unions, size) > 0).cpu().numpy()
+                    masks[found[some]] = enlarge(unions, size).gt_(0).bool().cpu().numpy()  # vectorised, unlike >
             yield masks

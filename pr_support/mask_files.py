@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from pr_support.datasets.masks import MaskSplit, MaskVideo
-from pr_support.drawing_masks import COLOURS, overlay
+from pr_support.drawing_masks import COLOURS, overlay, shrunk
 from pr_support.errors import InputError
 from pr_support.images import expect_size, read_labels
 from pr_support.outputs import whole
@@ -55,8 +55,7 @@ def write_segmentation(out: str | Path, video: Video, texts: Sequence[str], mask
     """Write out/<index of text>/<frame>.png, texts.txt and overlay.mp4. Returns the texts that matched nothing."""
     from pr_support.video_files import video_writer
 
-    step = -(-max(video.size) // OVERLAY_SIDE)  # a whole number, so that masks shrink by slicing
-    size = (-(-video.size[0] // step), -(-video.size[1] // step))
+    size, step = shrunk(video.size, OVERLAY_SIDE)
     times = video.times or [index / OVERLAY_FPS for index in range(len(video))]
     found = np.zeros(len(texts), bool)
     with whole(out) as draft:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from pr_support.datasets.masks import MaskVideo
-from pr_support.drawing_masks import overlay, spread
+from pr_support.drawing_masks import PREVIEW_SIDE, overlay, shrunk, spread
 from pr_support.outputs import whole
 
 
@@ -60,9 +60,10 @@ def draw_masks(
         pairs = strip.subplots(1, 2 * columns).reshape(2, columns).T
         for axes in pairs.flat:
             axes.set_axis_off()
-        for frame, pixels, pair in zip(frames, video.video.frames(frames), pairs):
+        size, step = shrunk(video.video.size, PREVIEW_SIDE)
+        for frame, pixels, pair in zip(frames, video.video.frames(frames, size), pairs):
             masks = np.stack([predicted[frame][index], video.masks(expression.objects, [frame]).any(axis=(0, 1))])
-            for axes, mask, title in zip(pair, masks, ("predicted", "true")):
+            for axes, mask, title in zip(pair, masks[:, ::step, ::step], ("predicted", "true")):
                 axes.imshow(overlay(pixels, mask[None]))
                 axes.contour(mask, [0.5], colors="white", linewidths=1)
                 axes.set_title(f"{title}, {video.frame_names[frame]}", fontsize=8, parse_math=False)

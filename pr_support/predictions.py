@@ -10,6 +10,8 @@ from tqdm import tqdm
 from pr_support.errors import InputError
 from pr_support.outputs import whole
 
+VIDEOS_READ_AT_ONCE = 128  # enough texts to fill RoBERTa's batches; the vectors of a whole split would fill memory
+
 
 def read_texts(path: Path) -> list[str]:
     if path.is_dir():
@@ -110,8 +112,10 @@ def _ground_split(model: Any, annotations: Path, out: Path, features: Path) -> s
     stored = Features(features)
     check_extractor(stored.extractor, model.config.extractor, features)
     videos, ranked = read_annotations(annotations, stored), dict[Any, Any]()
-    model.remember([query.text for video in videos for query in video.queries])
-    for video in tqdm(videos, desc="grounding", unit="video", disable=None):
+    for index, video in enumerate(tqdm(videos, desc="grounding", unit="video", disable=None)):
+        if not index % VIDEOS_READ_AT_ONCE:
+            texts = [query.text for some in videos[index : index + VIDEOS_READ_AT_ONCE] for query in some.queries]
+            model.known = dict(zip(texts, model.read(texts)))
         spans = model.ground(stored[video.name], [query.text for query in video.queries], video.duration)
         ranked.update(zip((query.id for query in video.queries), spans))
     write_predictions(path := out / "predictions.jsonl", videos, ranked)

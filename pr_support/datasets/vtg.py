@@ -70,8 +70,8 @@ def read_annotations(path: str | Path, features: Features | None = None) -> list
                 if inside[0] >= inside[1]:
                     empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
                     continue
-                if inside != (start, end):
-                    clipped.append(max(-start, end - duration))
+                if (excess := max(-start, end - duration)) > 1e-6:  # less is rounding
+                    clipped.append(excess)
                 spans.append(inside)
             if spans or not entry.spans:
                 qid = f"{without_extension(name)}-{index}" if entry.id is None else entry.id

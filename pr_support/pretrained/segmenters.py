@@ -8,6 +8,7 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoConfig, Mask2FormerConfig, Mask2FormerForUniversalSegmentation, SwinBackbone, SwinConfig
+from transformers.utils import logging
 
 from pr_support.errors import InputError
 from pr_support.pretrained.hub import load_whole, named_errors
@@ -80,6 +81,7 @@ def start_segmenter(name: str, queries: int, decoders_will_train: bool) -> Segme
 
 def portable(segmenter: Segmenter) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The configuration and tensors under the Hub's key names, which outlive transformers' own module names."""
+    logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
         segmenter.network.save_pretrained(folder)
         tensors = {name: tensor.clone() for name, tensor in load_file(Path(folder, "model.safetensors")).items()}
