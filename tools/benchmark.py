@@ -20,9 +20,10 @@ from pr_support.devices import default_device, use_onednn, work_in_pieces
 from pr_support.literal import literal_refiner
 from refiner import Refiner
 from tools import benchmark_rvos
+from tools.benchmark_presets import time_presets
 from tools.timing import Ratio, timed
 
-Part = Literal["inference", "training", "refiner", "vtg", "metrics", "start-up"]
+Part = Literal["inference", "training", "presets", "refiner", "vtg", "metrics", "start-up"]
 ROOT = Path(__file__).parent.parent
 
 
@@ -32,6 +33,8 @@ class Options:
     frames: int = 48
     offline: bool = False
     """Leave the text encoder out of RVOS inference, so that nothing is downloaded."""
+    micro_batch: int | None = None
+    """For `presets`, in place of each one's own."""
     tan: str | None = None
     """The import path of 2D-TAN's `models` package, with its lib/ on PYTHONPATH."""
     tacos: Path | None = None
@@ -55,8 +58,8 @@ def time_refiner(b: int = 16, t: int = 64, n: int = 20, dim: int = 256, p: int =
         refined.square().mean().backward()
         return refined.detach()
 
-    ours, refined = timed(partial(both_ways, refiner), repeats=2)
-    baseline, expected = timed(partial(both_ways, partial(literal_refiner, plain)), repeats=2)
+    ours, refined = timed(partial(both_ways, refiner), repeats=4)  # the first passes also pay for the heap to grow
+    baseline, expected = timed(partial(both_ways, partial(literal_refiner, plain)), repeats=4)
     torch.testing.assert_close(refined, expected, atol=1e-2, rtol=1e-3)
     yield Ratio("Refiner, forward and backward", ours, baseline)
 
@@ -88,15 +91,16 @@ def time_peers(options: Options, part: str) -> Iterator[Ratio]:
 def benchmark(options: Options) -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU threads"
     print(f"torch {torch.__version__} on {device}")
-    parts: dict[str, Callable[[], Iterable[Ratio]]] = {
+    parts: dict[str, Callable[[], Iterable[object]]] = {
         "inference": partial(benchmark_rvos.time_inference, options.frames, options.offline),
         "training": benchmark_rvos.time_training,
+        "presets": partial(time_presets, options.micro_batch),
         "refiner": time_refiner,
         "start-up": time_start_up,
     }
     for part in options.only:
-        for ratio in parts.get(part, partial(time_peers, options, part))():
-            print(ratio, flush=True)
+        for result in parts.get(part, partial(time_peers, options, part))():
+            print(result, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tyro
@@ -20,6 +20,7 @@ from pr_support import metrics
 from pr_support.commands import run
 from pr_support.errors import InputError
 from pr_support.images import list_images, read_labels, visible_entries
+from tools.timing import timed
 
 SIZES = {"480p": (480, 854), "1080p": (1080, 1920)}
 
@@ -52,8 +53,10 @@ def time_metrics(peer: str = "metrics", masks: Path | None = None, pairs: int = 
             )
             for side in zip(*fields)
         )
-        ours, values = best_time(partial(both, metrics.jaccard, metrics.boundary_f, a, b))
-        reference, expected = best_time(partial(both, theirs.db_eval_iou, theirs.db_eval_boundary, a, b))
+        ours, values = timed(partial(both, metrics.jaccard, metrics.boundary_f, a, b), 3, time.process_time)
+        reference, expected = timed(
+            partial(both, theirs.db_eval_iou, theirs.db_eval_boundary, a, b), 3, time.process_time
+        )
         np.testing.assert_array_equal(values, expected)
         timings.append(Timing(name, ours / len(a), reference / len(a)))
     return timings
@@ -61,16 +64,6 @@ def time_metrics(peer: str = "metrics", masks: Path | None = None, pairs: int = 
 
 def both(j: Callable, f: Callable, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.stack([j(a, b), f(a, b)])
-
-
-def best_time(job: Callable[[], Any]) -> tuple[float, Any]:
-    """The fastest of three runs, so that neither side pays for its imports."""
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        result = job()
-        seconds.append(time.process_time() - start)
-    return min(seconds), result
 
 
 def generated_pairs(count: int) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,13 +18,11 @@ from pr_support.datasets import shapes
 from pr_support.datasets.masks import Expression
 from pr_support.devices import default_device, inference
 from pr_support.inputs import as_tensor, frames_at_once
-from pr_support.optimisers import Optimiser
 from pr_support.pretrained.mask2former import IMAGENET_MEAN, IMAGENET_STD, Segmenter
 from pr_support.pretrained.segmenters import swin_config
-from pr_support.training import accumulate
 from pr_support.video import open_video
-from tools.timing import Ratio, random_phrases, timed
-from train_rvos import PRESETS, prepare
+from tools.timing import Ratio, iteration, random_phrases, timed
+from train_rvos import PRESETS, RVOSTraining, prepare
 
 
 def stock_mask2former() -> Any:
@@ -71,15 +69,15 @@ def time_inference(frames: int, offline: bool) -> Iterator[Ratio]:
     if agreement < (0.999 if stock.device.type == "cpu" else 0.95):  # bf16 rounds the two differently
         raise RuntimeError(f"the two segmenters agree on only {agreement:.2%} of the pixels")
 
-    baseline, _ = timed(partial(run_stock, stock, pixels, queries))
+    repeats = 1 if stock.device.type == "cpu" else 4  # a GPU prepares its kernels for each new shape
+    baseline, _ = timed(partial(run_stock, stock, pixels, queries), repeats)
     for count in (16, 1):
-        ours, _ = timed(partial(lambda some: sum(1 for _ in model.segment(video, some)), texts[:count]))
+        ours, _ = timed(partial(lambda some: sum(1 for _ in model.segment(video, some)), texts[:count]), repeats)
         yield Ratio(f"RVOS inference, {frames} frames, {count} expression(s)", ours, count * baseline)
 
 
-def seconds_per_expression(preset: str, texts: int) -> float:
-    """Of an optimiser step on one clip, after a first step that fills the cache."""
-    settings = replace(PRESETS[preset].training, batch=1, texts=texts)
+def rvos_iteration(settings: RVOSTraining) -> Callable[[], None]:
+    """An optimiser step on clips that a loader worker has read. Its first call fills the cache of frozen features."""
     model = RVOS(RVOSConfig(), Segmenter(stock_mask2former()))
     model.known = random_phrases(generated_texts(64))
     expressions = tuple(Expression(text, text, (str(k % 4 + 1),)) for k, text in enumerate(model.known))
@@ -87,21 +85,17 @@ def seconds_per_expression(preset: str, texts: int) -> float:
     clip = open_video(np.stack(list(video.video.frames(range(settings.frames)))))
     video = replace(video, video=clip, expressions=expressions, labelled=video.labelled[: len(clip)])
     batches = prepare(model, [video], replace(settings, flip=False))
-    optimiser = Optimiser(model, settings.weight_decay, settings.muon)
+    read: Any = batches[0]
+    for sample in read[0]:
+        sample.pixels = batches.pixels(sample)
+    return iteration(model, batches, read, settings)
 
-    def step() -> None:
-        accumulate(model, batches, *batches[0], size=1, seed=0)
-        optimiser.clip(settings.clip_norm)
-        optimiser.step(settings.learning_rate)
 
-    if torch.cuda.is_available():
-        torch.cuda.reset_peak_memory_stats()
-    seconds, _ = timed(step, repeats=5 if torch.cuda.is_available() else 2)
-    if torch.cuda.is_available():
-        print(
-            f"{preset}, {texts} expression(s): {seconds:.3f} s a clip, {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
-        )
-    return seconds / texts
+def seconds_per_expression(preset: str, texts: int) -> float:
+    """On a GPU of a whole batch, and on a CPU of one clip."""
+    settings, on_gpu = replace(PRESETS[preset].training, texts=texts), torch.cuda.is_available()
+    settings = settings if on_gpu else replace(settings, batch=1)
+    return timed(rvos_iteration(settings), repeats=4 if on_gpu else 2)[0] / (settings.batch * texts)
 
 
 def time_training() -> Iterator[Ratio]:

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from backbones import Phrases
+from pr_support.batches import Batches, Sample
+from pr_support.optimisers import Optimiser
 from pr_support.pretrained import roberta
+from pr_support.training import Training, accumulate
 
 
 class Ratio(NamedTuple):
@@ -21,15 +24,29 @@ class Ratio(NamedTuple):
         return f"{self.what}: {self.ours:.4g} s against {self.baseline:.4g} s, {self.baseline / self.ours:.2f}x"
 
 
-def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """The wall time of the fastest run, and its result."""
+def timed(
+    job: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
+    """The time of the fastest run, and its result."""
     seconds = []
     for _ in range(repeats):
-        start, result = time.perf_counter(), job()
+        start, result = clock(), job()
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return min(seconds), result
+
+
+def iteration(model: Any, batches: Batches, read: tuple[list[Sample], int], settings: Training) -> Callable[[], None]:
+    """What the training loop does with one batch that has been read."""
+    optimiser = Optimiser(model, settings.weight_decay, settings.muon)
+
+    def step() -> None:
+        accumulate(model, batches, *read, settings.micro_batch, seed=0)
+        float(optimiser.clip(settings.clip_norm))  # the loop waits here, to see that the gradient is finite
+        optimiser.step(settings.learning_rate)
+
+    return step
 
 
 def random_phrases(texts: Sequence[str]) -> dict[str, Phrases]:
