@@ -16,7 +16,6 @@ from torch import Tensor
 
 from pr_support.devices import in_chunks, send
 from pr_support.errors import InputError
-from pr_support.images import Size
 from pr_support.inputs import KeyFrames
 
 BYTES_KEPT = {"cuda": 1 << 29}
@@ -60,11 +59,19 @@ class Spill:
         return torch.from_numpy(values)
 
 
-def enlarge(logits: Tensor, size: Size) -> Tensor:
-    """Bilinear [e, h, w] -> [e, H, W]. PyTorch vectorises over channels only, so the large pass makes w those."""
-    rows = rearrange(F.interpolate(logits, size[1], mode="linear"), "e h w -> e w h 1")
-    rows = F.interpolate(rows.clone(memory_format=torch.channels_last), (size[0], 1), mode="bilinear")
-    return rearrange(rows, "e w h 1 -> e h w")
+def fill_masks(masks: np.ndarray, owners: np.ndarray, logits: Tensor) -> None:
+    """Set masks[owners] where [e, h, w] logits, enlarged bilinearly, are positive.
+
+    A row between two that are negative throughout is never computed. Most are such, since objects are small.
+    """
+    (_, height, width), h = masks.shape, logits.shape[1]
+    at = ((torch.arange(height, device=logits.device) + 0.5) * (h / height) - 0.5).clamp(0, h - 1)
+    between = torch.stack([at.floor(), at.ceil()], dim=-1).long()
+    shares = torch.stack([1 - at.frac(), at.frac()], dim=-1)
+    owner, row = (logits.amax(-1) > 0)[:, between].any(-1).nonzero().T
+    wide = rearrange(F.interpolate(logits, width, mode="linear"), "e h w -> (e h) w")
+    rows = F.embedding_bag(h * owner[:, None] + between[row], wide, per_sample_weights=shares[row], mode="sum")
+    masks[owners[owner.cpu().numpy()], row.cpu().numpy()] = rows.gt_(0).bool().cpu().numpy()  # > is not vectorised
 
 
 class LazyMasks(Sequence):
@@ -102,17 +109,17 @@ class LazyMasks(Sequence):
     def at(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """The masks of ascending frames."""
         size, device = self.frames.video.size, self.vectors.device
-        found = [text for text, count in enumerate(self.counts) if count]
+        found = np.flatnonzero(self.counts)
         chunks = self.frames.chunks(device, [index for index in indices if index not in self.keys])
         between = (features for chunk in chunks for features in self.features_of(chunk))
         for index in indices:
             masks = np.zeros((len(self.counts), *size), bool)
-            if found:
+            if len(found):
                 features = self.spill[self.keys[index]] if index in self.keys else next(between).float()
                 key, share = divmod(float(self.positions[index]), 1)
                 vectors = self.vectors[:, int(key)].lerp(self.vectors[:, int(key) + (share > 0)], share)
                 logits = self.mask_logits(vectors, features).float().split(self.counts)
-                for some in in_chunks(len(found), math.prod(size), device):
+                for some in in_chunks(len(found), math.prod(size) // 4, device):
                     unions = torch.stack([logits[text].amax(0) for text in found[some]])
-                    masks[found[some]] = enlarge(unions, size).gt_(0).bool().cpu().numpy()  # vectorised, unlike >
+                    fill_masks(masks, found[some], unions)
             yield masks

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 import objectives
 import planner_refiner
 from pr_support import flags, inputs, lazy_masks
+from pr_support.devices import default_device
 from pr_support.errors import InputError
 from refiner import VARIANTS
 
@@ -99,11 +100,13 @@ def test_mask_features_give_the_same_masks_from_memory_as_from_disk(model, monke
     assert np.array_equal(list(from_memory), list(from_disk))
 
 
-@given(st.tuples(*[st.integers(1, 40)] * 5))
-def test_enlarging_in_two_passes_is_bilinear_interpolation(sizes):
-    logits = torch.randn(sizes[:3], generator=torch.Generator().manual_seed(0))
-    expected = torch.nn.functional.interpolate(logits[None], sizes[3:], mode="bilinear")[0]
-    torch.testing.assert_close(lazy_masks.enlarge(logits, sizes[3:]), expected)
+@given(st.tuples(*[st.integers(1, 40)] * 5), st.sampled_from([-9, -2, -1, 0, 9]))
+def test_masks_are_where_the_bilinear_enlargement_is_positive(sizes, bias):
+    logits = torch.randn(sizes[:3], generator=torch.Generator().manual_seed(0)) + bias
+    enlarged = torch.nn.functional.interpolate(logits[None], sizes[3:], mode="bilinear")[0].numpy()
+    masks, clear = np.zeros((2 * sizes[0], *sizes[3:]), bool), abs(enlarged) > 1e-4
+    lazy_masks.fill_masks(masks, np.arange(1, len(masks), 2), logits.to(default_device()))
+    assert np.array_equal(masks[1::2][clear], enlarged[clear] > 0) and not masks[::2].any()
 
 
 def test_spans_are_ranked_in_seconds_and_the_same_alone_as_in_company():
