@@ -99,7 +99,7 @@ class LanguageBackbone(nn.Module):
 
         words, nouns, verbs = map(embed, zip(*queries))
         lengths, num_steps = torch.tensor([(len(q.words), len(q.nouns)) for q in queries], device="cpu").T
-        padding = torch.arange(words.shape[1], device=words.device) >= send(lengths[:, None].contiguous(), words.device)
+        padding = torch.arange(words.shape[1], device=words.device) >= send(lengths, words.device)[:, None]
         return Language(words, padding, nouns, verbs, num_steps)
 
 

@@ -40,6 +40,10 @@ def test_a_description_brings_back_the_same_features_at_two_rows_a_second(tmp_pa
     assert np.array_equal(first(video), second(video))
 
 
+def test_one_description_loads_its_network_once(extractor):
+    assert Extractor.from_description(extractor.description) is Extractor.from_description({**extractor.description})
+
+
 def test_other_weights_under_the_same_name_are_refused(tmp_path):
     description = Extractor(save_backbone(tmp_path)).description
     save_backbone(tmp_path)

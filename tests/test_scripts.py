@@ -83,7 +83,9 @@ def test_scoring_a_predicted_split_of_masks_gives_the_runs_own_score(masks, tmp_
     assert json.loads(capsys.readouterr().out) == pytest.approx(expected, abs=0.1) and expected["J&F"] > 0
 
 
-def test_scoring_a_predicted_split_of_spans_gives_the_runs_own_score(spans, tmp_path, capsys):
+@pytest.mark.parametrize("at_once", [1, 128])
+def test_scoring_a_predicted_split_of_spans_gives_the_runs_own_score(spans, at_once, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pr_support.predictions.VIDEOS_READ_AT_ONCE", at_once)
     call(
         predict,
         "split",
