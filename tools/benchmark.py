@@ -29,8 +29,11 @@ ROOT = Path(__file__).parent.parent
 
 @dataclass(frozen=True)
 class Options:
+    """Time this code beside its baselines. All parts together take about ten minutes on two cores."""
+
     only: tuple[Part, ...] = get_args(Part)
     frames: int = 48
+    """Of the video in `inference`."""
     offline: bool = False
     """Leave the text encoder out of RVOS inference, so that nothing is downloaded."""
     micro_batch: int | None = None

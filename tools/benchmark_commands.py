@@ -14,6 +14,7 @@ import tyro
 
 from planner_refiner import VTG, load
 from pr_support import commands
+from pr_support.errors import InputError
 from pr_support.video import open_video
 from tools import large_inputs
 from tools.benchmark_rvos import generated_texts
@@ -26,6 +27,8 @@ Jobs = Iterator[tuple[str, list[object]]]  # what is timed, and its command
 
 @dataclass(frozen=True)
 class Options:
+    """Time each command from start to files on disk. All parts together take up to 90 minutes."""
+
     davis: Path
     """DAVIS 2016, the folder that holds JPEGImages and Annotations."""
     activitynet: Path
@@ -33,6 +36,13 @@ class Options:
     model: Path
     """A trained RVOS model of the small preset. It is made to answer every text, so that no mask is skipped."""
     only: tuple[Part, ...] = get_args(Part)
+    """davis and activitynet are split and score; mask-file is training's start; others are the remaining commands."""
+
+    def __post_init__(self) -> None:
+        if not (self.davis / "JPEGImages" / "480p").is_dir() or not (self.davis / "Annotations" / "480p").is_dir():
+            raise InputError(f"--davis {self.davis} must hold JPEGImages/480p and Annotations/480p")
+        if not self.activitynet.is_file():
+            raise InputError(f"--activitynet {self.activitynet}: no such file")
 
 
 def answering(options: Options, folder: Path) -> Path:

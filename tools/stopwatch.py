@@ -1,6 +1,6 @@
 """Run a command, then print its time, its peak memory and where the time went. It needs Linux.
 
-    python -m tools.stopwatch predict segment video.mp4 "the dog" --model MODEL --out masks
+    python -m tools.stopwatch predict.py segment video.mp4 "the dog" --model MODEL --out masks
 
 The shares come from sampling the main thread, so they hold on a CPU only: a GPU works while that thread is elsewhere.
 """
@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+COMMANDS = ("predict", "score", "train_rvos", "train_vtg")
 # The innermost call that matches one of these decides. What matches none is reading, checking and writing files.
 KINDS = {
     "start-up": r"<frozen importlib.*|.*(planner_refiner|roberta|chart)\.py:load|.*/hub\.py:.*",
@@ -39,6 +40,8 @@ def report(command: Sequence[object]) -> str:
 
 
 def main() -> None:
+    if (command := "".join(sys.argv[1:2]).removesuffix(".py")) not in COMMANDS:
+        sys.exit(f"usage: python -m tools.stopwatch {{{','.join(COMMANDS)}}} ARGUMENTS\n\n{__doc__}")
     seconds, watched, done = dict.fromkeys(KINDS, 0.0), threading.get_ident(), threading.Event()
 
     def sample() -> None:
@@ -50,7 +53,7 @@ def main() -> None:
 
     (sampler := threading.Thread(target=sample, daemon=True)).start()
     sys.argv = sys.argv[1:]
-    runpy.run_module(sys.argv[0], run_name="__main__")
+    runpy.run_module(command, run_name="__main__")
     done.set()
     sampler.join()
     status = Path("/proc/self/status").read_text()  # getrusage would report the parent's peak, if that is higher
