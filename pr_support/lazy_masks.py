@@ -34,21 +34,22 @@ class Spill:
 
     def extend(self, maps: Tensor) -> None:
         maps = rearrange(maps.float(), "f c h w -> f h w c")
-        self.shape, needed = maps.shape[1:], self.count * maps[0].numel()
-        stays = needed <= BYTES_KEPT.get(maps.device.type, 0)
-        if not (stays or self.scales) and needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
-            sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
-            raise InputError(f"this video's mask features need {sizes}: set TMPDIR to a larger disk")
+        if not self.scales:
+            self.shape, needed = maps.shape[1:], self.count * maps[0].numel()
+            self.on_disk = needed > BYTES_KEPT.get(maps.device.type, 0)
+            if self.on_disk and needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
+                sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
+                raise InputError(f"this video's mask features need {sizes}: set TMPDIR to a larger disk")
         scales = torch.maximum(maps.amax((1, 2)), -maps.amin((1, 2))).clamp(min=1e-12) / 127
         values = (maps / scales[:, None, None]).round_().to(torch.int8).contiguous()
-        if stays:
-            self.kept += values
-        else:
+        if self.on_disk:
             self.file.write(values.cpu().numpy().data)
+        else:
+            self.kept += values
         self.scales += scales
 
     def __getitem__(self, index: int) -> Tensor:
-        values, scale = self.kept[index] if self.kept else self.read(index), self.scales[index]
+        values, scale = self.read(index) if self.on_disk else self.kept[index], self.scales[index]
         return rearrange(send(values, scale.device).to(scale.dtype).mul_(scale), "h w c -> c h w")
 
     def read(self, index: int) -> Tensor:
@@ -119,7 +120,7 @@ class LazyMasks(Sequence):
                 key, share = divmod(float(self.positions[index]), 1)
                 vectors = self.vectors[:, int(key)].lerp(self.vectors[:, int(key) + (share > 0)], share)
                 logits = self.mask_logits(vectors, features).float().split(self.counts)
-                for some in in_chunks(len(found), math.prod(size) // 4, device):
+                for some in in_chunks(len(found), math.prod(size) // 4, device):  # most rows are skipped
                     unions = torch.stack([logits[text].amax(0) for text in found[some]])
                     fill_masks(masks, found[some], unions)
             yield masks
