@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from planner import SubPrompt
-from pr_support.assignment import assign
-from pr_support.devices import full_precision, send
+from pr_support.devices import send
 from pr_support.pretrained import roberta
 from pr_support.pretrained.mask2former import Segmenter
 
@@ -158,35 +157,6 @@ class ObjectBackbone(nn.Module):
         ramp = (torch.arange(grid, device=masks.device) + 0.5) / grid - 0.5
         x, y = ((masks.mean(axis) * ramp).mean(-1) / area for axis in (-2, -1))
         return torch.stack([x, y, area.sqrt(), self.segmenter.objectness(tokens).float().sigmoid()], dim=-1)
-
-
-@torch.no_grad()
-@full_precision()
-def follow(tokens: Tensor, places: Tensor, times: Tensor, tracks: int) -> Tensor:
-    """Which token each track takes in each frame: [b, t, tracks].
-
-    A frame's likeliest objects are assigned to the tracks that they resemble and whose course they lie on. A track that
-    meets no sure object keeps its memory, so that it can take its object back when that reappears.
-    """
-    tokens, places, times = tokens.cpu(), places.cpu(), times.cpu()  # one wait for a GPU, not one in every frame
-    likeliest = places[..., 3].topk(tracks).indices
-    looks = F.normalize(tokens.float().take_along_dim(likeliest[..., None], dim=2), dim=-1)
-    spots, chances = places.take_along_dim(likeliest[..., None], dim=2).split([3, 1], dim=-1)
-    look, spot, sureness, velocity = looks[:, 0], spots[:, 0], chances[:, 0], torch.zeros_like(spots[:, 0])
-    order = [likeliest[:, 0]]
-    for t in range(1, tokens.shape[1]):
-        elapsed = rearrange(times[:, t] - times[:, t - 1], "b -> b 1 1")
-        expected = spot + velocity * elapsed.clamp(max=2)
-        nearness = (-5 * torch.cdist(expected, spots[:, t])).exp()
-        likeness = (1 + F.normalize(look, dim=-1) @ looks[:, t].mT) / 2
-        taken = assign(-(nearness + likeness) * (sureness + 0.1) * (chances[:, t].mT + 0.1))
-        new_look, new_spot, chance = (x[:, t].take_along_dim(taken[..., None], dim=1) for x in (looks, spots, chances))
-        sureness = torch.maximum(chance, 0.95 * sureness)
-        trust = chance / sureness.clamp(min=1e-6)
-        velocity = velocity.lerp((new_spot - spot) / elapsed, trust / 2)
-        look, spot = look.lerp(new_look, trust / 2), expected.lerp(new_spot, trust)
-        order.append(likeliest[:, t].gather(1, taken))
-    return torch.stack(order, dim=1)
 
 
 class Motion(nn.Module):

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from einops import einsum, rearrange, reduce, repeat
 from torch import Tensor
 
-from pr_support.assignment import assign
 from pr_support.devices import full_precision
+from pr_support.tracking.assignment import assign
 
 CLASS_WEIGHT, MASK_WEIGHT, DICE_WEIGHT, NO_OBJECT_WEIGHT = 2.0, 5.0, 5.0, 0.1
 

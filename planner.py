@@ -4,19 +4,17 @@ Algorithm 1's pseudo-code and its prose disagree, so both are here, as written. 
 step for each action of the subject, on sentences where they lose a verb or a negation, or put the verb in the noun.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nltk import Tree
 
 from pr_support.errors import InputError
-from pr_support.parsing import grammar
+from pr_support.parsing.default_reading import Steps, read_default
 from pr_support.parsing.grammar import Parts
 from pr_support.parsing.parsers import check_parser, parse_texts
-from pr_support.parsing.phrases import VERBS, Phrase, positions_of
+from pr_support.parsing.phrases import Phrase, positions_of
 from pr_support.parsing.words import is_mark, join_words
-
-Steps = Iterator[tuple[Parts, Parts]]  # (N_p, V_p); the last part of V_p holds its main verb
 
 
 @dataclass(frozen=True)
@@ -54,71 +52,6 @@ def read_prose(sentence: Phrase) -> Steps:
     for node in nodes[nodes.index(noun[0]) if noun else 0 :]:
         if node.label == "VP" and sum(below.label == "VP" for below in node.preorder()) == 1:
             yield noun, [node]
-
-
-def read_default(phrase: Phrase, noun: Parts = (), shared: Parts = ()) -> Steps:
-    """One step for each thing that `phrase` says of its subject, or of `noun` if it has no subject of its own.
-
-    `shared` holds the words from higher in the tree that govern each of these steps, such as "does not".
-    """
-    subject = grammar.subject_of(phrase)
-    parts = [part for part in phrase.children if part not in subject]
-    predicates = [] if phrase.label == "NP" else grammar.find_predicates(parts)
-    if not predicates:
-        yield from [(noun, [*shared, phrase])] if noun else read_noun(phrase.children or [phrase])
-        return
-    if subject and subject[0].text == "there":  # "There is a man..." is about the man
-        said = [inner for part in parts[predicates[0] :] for inner in part.children or [part]]
-        yield from read_default(Phrase.joining("S", [part for part in said if part.label not in VERBS]))
-        return
-    if subject:
-        noun = [part for name, _ in grammar.split_noun(subject) for part in name]
-
-    opening, adjuncts = grammar.split_adjuncts(parts[: predicates[0]], noun)
-    for adjunct in adjuncts:  # "After sitting down, ..."
-        yield from read_subordinate(adjunct, noun)
-    yield from (step for step in read_noun(subject) if step[1])  # "the dog that barks ..."
-    yield from read_predicates(parts, predicates, noun, [*shared, *opening])
-
-
-def read_predicates(parts: Parts, predicates: list[int], noun: Parts, shared: Parts) -> Steps:
-    """Algorithm 1's split of coordinated verbs. Each gets a copy of what they share, and its adjuncts follow it."""
-    conjuncts = [
-        (lead, predicate, *grammar.split_adjuncts([predicate, *rest], noun, start=1))
-        for lead, predicate, rest in grammar.conjuncts(parts, predicates)
-    ]
-    _, _, last_objects, _ = conjuncts[-1]
-    for lead, predicate, objects, adjuncts in conjuncts:
-        if predicate is not parts[predicates[0]]:
-            shared = grammar.still_governing(shared, lead, predicate)
-        if grammar.shares_objects(predicate, objects, last_objects):  # "washes and dries the cup"
-            objects = [*objects, *last_objects]
-        governing = [*shared, *(part for part in lead if part.text not in ("and", "but", "or")), *objects]
-        if not predicate.children:
-            yield noun, [*governing, predicate]
-        else:
-            steps = list(read_default(predicate, noun, governing))
-            yield from steps
-            noun = steps[-1][0]  # a clause without a subject goes on about the last one
-        for adjunct in adjuncts:
-            yield from read_subordinate(adjunct, noun)
-
-
-def read_noun(parts: Parts) -> Steps:
-    """A noun phrase is cut where its first clause begins, and its participles and relative clauses are steps."""
-    for noun, clauses in grammar.split_noun(parts):
-        if not clauses:
-            yield noun, ()
-        for clause, *trailing in clauses:
-            yield from read_subordinate(clause, noun, trailing)
-
-
-def read_subordinate(part: Phrase, noun: Parts, shared: Parts = ()) -> Steps:
-    """A clause about `noun`. Its steps keep their "without" or "as he", and lose a "that"."""
-    clause = grammar.inner_clause(part) or part
-    parts = [] if clause is part else [child for child in part.children if child.text not in ("that", "which", "who")]
-    spliced = [inner for child in parts or [clause] for inner in (child.children if child is clause else [child])]
-    yield from read_default(Phrase.joining("VP", spliced), noun, shared)  # in a VP, "he" does not replace the noun
 
 
 READINGS: dict[str, Callable[[Phrase], Steps]] = {

@@ -24,20 +24,21 @@ from backbones import (
     ObjectBackbone,
     Phrases,
     encode_plans,
-    follow,
     pool_clips,
 )
 from heads import Referred, RVOSHead, Tracks, VTGHead, mask_logits, suppress
 from objectives import frame_loss, sample_points, scaled_iou_loss, span_iou, video_loss
 from planner import Planner, SubPrompt
-from pr_support import model_files
-from pr_support.batches import ClipBatch, SpanBatch
 from pr_support.devices import default_device, in_chunks, inference, send, use_onednn, work_in_pieces
 from pr_support.errors import InputError
-from pr_support.inputs import KeyFrames, as_texts, clip_features, in_batches
-from pr_support.lazy_masks import LazyMasks, Spill
 from pr_support.parsing.words import split_words
+from pr_support.pretrained.extraction import clip_features
 from pr_support.pretrained.mask2former import Segmenter
+from pr_support.tracking.tokens import follow
+from pr_support.training import model_files
+from pr_support.training.batches import ClipBatch, SpanBatch
+from pr_support.video.key_frames import KeyFrames, as_texts, in_batches
+from pr_support.video.lazy_masks import LazyMasks, Spill
 from refiner import VARIANTS
 
 

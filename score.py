@@ -9,15 +9,16 @@ from pathlib import Path
 
 import tyro
 
-from pr_support.by_steps import Group, aligned, draw_steps, group_by_steps, steps_table
 from pr_support.commands import run
+from pr_support.datasets.by_steps import aligned, group_by_steps, steps_table
 from pr_support.datasets.masks import MaskVideo
 from pr_support.datasets.rvos import read_labelled_split
+from pr_support.datasets.rvos.predictions import check_predictions, read_predicted_masks
+from pr_support.datasets.rvos.scoring import ExpressionScore, score_video, summary
+from pr_support.drawing.by_steps import Group, draw_steps
 from pr_support.errors import InputError
-from pr_support.mask_files import check_predictions, read_predicted_masks
 from pr_support.metrics import span_scores
-from pr_support.scoring import ExpressionScore, score_video, summary
-from pr_support.threads import THREADS
+from pr_support.video.threads import THREADS
 
 Scorer = Callable[[Sequence[int]], Mapping[str, float]]  # one method's scores on the queries with these indices
 

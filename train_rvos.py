@@ -1,29 +1,33 @@
 """Train Planner-Refiner for referring video object segmentation (§5.1), then score it once on held-out videos."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 import tyro
 
 from backbones import Phrases
 from planner_refiner import RVOS, RVOSConfig, load
-from pr_support import commands, pictures, processes
-from pr_support.batches import BoundedCache
-from pr_support.clip_batches import ClipBatches
+from pr_support import commands
 from pr_support.datasets import rvos, shapes
-from pr_support.datasets.masks import MaskVideo, Splits
+from pr_support.datasets.masks import MaskVideo
+from pr_support.datasets.rvos.scoring import score_masks, summary
+from pr_support.datasets.splits import Splits
 from pr_support.devices import default_device, recompute
+from pr_support.drawing import charts as pictures
 from pr_support.errors import InputError
-from pr_support.flags import Flags
-from pr_support.lazy_masks import LazyMasks
 from pr_support.pretrained.segmenters import SHAPES, UNUSED, start_segmenter
-from pr_support.runs import Run
-from pr_support.scoring import score_masks, summary
-from pr_support.training import Training, train
+from pr_support.training import processes
+from pr_support.training.batches import BoundedCache
+from pr_support.training.clip_batches import ClipBatches
+from pr_support.training.flags import Flags
+from pr_support.training.loop import Training, train
+from pr_support.training.runs import Run
+from pr_support.video.lazy_masks import LazyMasks
 
 PresetName = Literal["toy", "small", "finetune", "paper"]
 Frozen = Literal["nothing", "backbone", "pixels", "segmenter"]
@@ -98,8 +102,8 @@ class Shared:
 
 def read_data(flags: RVOSFlags) -> Splits:
     if flags.data is None:
-        training = shapes.generate("train", 1200, takes=3)
-        return Splits(training, shapes.generate("validation", 12), shapes.generate("test", 100))
+        training = shapes.generate("train", 1200, takes=3).videos
+        return Splits(training, shapes.generate("validation", 12).videos, shapes.generate("test", 100).videos)
     splits = rvos.read_splits(flags.data)
     for split in splits:
         rvos.check(split)
@@ -134,9 +138,13 @@ def segment(model: RVOS, video: MaskVideo) -> LazyMasks:
     return model.segment(video.video, [expression.text for expression in video.expressions])
 
 
+def labelled_masks(model: RVOS, video: MaskVideo) -> Iterator[np.ndarray]:
+    return segment(model, video).at(video.labelled)
+
+
 def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
     def score(some: Sequence[MaskVideo]) -> tuple[dict[str, float], int]:
-        results = score_masks(some, partial(segment, model))
+        results = score_masks(some, partial(labelled_masks, model))
         return summary(results), len(results)
 
     return processes.mean_scores(videos, score) if videos else {}
@@ -155,28 +163,26 @@ def run_training(flags: RVOSFlags, shared: Shared | None = None) -> None:
     splits = shared.splits
     torch.manual_seed(settings.seed)
     model = start_model(flags, config, settings)
-    model.config = replace(model.config, one_target=splits.train.always_one_target)
-    batches = prepare(model, splits.train.videos, settings)
+    model.config = replace(model.config, one_target=splits.always_one_target)
+    batches = prepare(model, splits.train, settings)
     model.known, batches.cache = shared.phrases, shared.features or batches.cache
     shared.features = batches.cache
-    texts = [[e.text for video in split.videos for e in video.expressions] for split in splits]
+    texts = [[e.text for video in split for e in video.expressions] for split in splits]
     model.remember(texts[0] + texts[1] + texts[2])
     if flags.init is None:
         model.language.fit(model.read(texts[0]))
 
-    run.start(layout=splits.train.layout, number_of_texts=[len(own) for own in texts])
+    run.start(layout=splits.layout, number_of_texts=[len(own) for own in texts])
     if flags.data and run.writes:
         rvos.preview(splits.train, run.folder / "labels.png")
     if settings.iterations:
-        train(model, batches, settings, run, partial(evaluate, model, splits.validation.videos))
+        train(model, batches, settings, run, partial(evaluate, model, splits.validation))
     if run.writes:
         model.save(run.folder / "model", replace=True)
-    scores = evaluate(model, splits.test.videos) if settings.iterations else {}
+    scores = evaluate(model, splits.test) if settings.iterations else {}
     if run.writes and settings.iterations:
         pictures.draw_losses(run.records(), "J&F", run.folder / "losses.png")
-        pictures.draw_masks(
-            splits.test.videos or batches.videos, partial(segment, model), run.folder / "predictions.png"
-        )
+        rvos.preview(splits.test or batches.videos, run.folder / "predictions.png", partial(segment, model))
     run.finish(scores)
 
 

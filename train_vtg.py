@@ -14,18 +14,21 @@ from torch import Tensor
 
 from backbones import pool_clips
 from planner_refiner import VTG, VTGConfig, load
-from pr_support import commands, pictures, processes
+from pr_support import commands
 from pr_support.datasets import events, vtg
-from pr_support.datasets.vtg import SpanVideo, Splits
+from pr_support.datasets.splits import PARTS, Splits
+from pr_support.datasets.vtg import SpanVideo
 from pr_support.devices import default_device, recompute
+from pr_support.drawing import charts as pictures
 from pr_support.errors import InputError
 from pr_support.features import Features
-from pr_support.flags import Flags
-from pr_support.inputs import check_extractor
 from pr_support.metrics import span_scores
-from pr_support.runs import Run
-from pr_support.span_batches import SpanBatches, count_rows
-from pr_support.training import Training, train
+from pr_support.pretrained.extraction import check_extractor
+from pr_support.training import processes
+from pr_support.training.flags import Flags
+from pr_support.training.loop import Training, train
+from pr_support.training.runs import Run
+from pr_support.training.span_batches import SpanBatches, count_rows
 
 
 class Preset(NamedTuple):
@@ -70,7 +73,7 @@ def read_data(flags: VTGFlags) -> tuple[Splits, Any]:
         return vtg.read_splits(flags.data, stored := Features(flags.features)), stored
     if flags.data or flags.features:
         raise InputError("--data and --features go together; `predict.py extract` makes features from videos")
-    videos, parts = zip(*map(events.generate, Splits._fields, (400, 24, 100)))
+    videos, parts = zip(*map(events.generate, PARTS, (400, 24, 100)))
     return Splits(*videos), {name: rows for part in parts for name, rows in part.items()}
 
 
@@ -108,8 +111,11 @@ def draw_predictions(model: VTG, videos: Sequence[SpanVideo], features: Any, pat
     shown, rows = [(v, query) for v in videos[:6] for query in v.queries[: 6 // len(videos[:6])]], []
     for video, query in shown:
         scores = model.score_spans(torch.from_numpy(features[video.name]), video.duration, [query.text])
-        timeline = pictures.along_timeline(model.head.spans, scores[0])
-        rows.append((query.text, video.duration, timeline, model.rank(scores, video.duration)[0], query.spans))
+        rows.append(
+            pictures.Timeline(
+                query.text, video.duration, model.head.spans.cpu().numpy(), scores[0].cpu().numpy(), query.spans
+            )
+        )
     pictures.draw_timelines(rows, path)
 
 

@@ -11,8 +11,8 @@ from backbones import encode_plans
 from heads import mask_logits
 from planner_refiner import RVOS, RVOSConfig, load
 from pr_support.datasets import shapes
-from pr_support.inputs import KeyFrames
 from pr_support.pretrained.segmenters import SHAPES, start_segmenter
+from pr_support.video.key_frames import KeyFrames
 
 
 def show(name: str, axes: str, tensor: torch.Tensor) -> None:

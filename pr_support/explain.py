@@ -13,10 +13,11 @@ from matplotlib.patheffects import withStroke
 from torch import Tensor
 
 from pr_support.devices import inference
-from pr_support.drawing_masks import PREVIEW_SIDE, shrunk, spread
+from pr_support.drawing.charts import Timeline, plot_timeline
+from pr_support.drawing.masks import THUMBNAIL_SIDE, shrunk, spread
 from pr_support.errors import InputError
-from pr_support.inputs import KeyFrames, clip_features
-from pr_support.pictures import along_timeline
+from pr_support.pretrained.extraction import clip_features
+from pr_support.video.key_frames import KeyFrames
 
 MAX_STEPS, MAX_FRAMES, FRAMES_SHOWN = 16, 300, 5
 HALO = withStroke(linewidth=2, foreground="white")
@@ -89,7 +90,7 @@ def explain_segmentation(model: Any, source: Any, text: str, fps: float | None =
     frames = KeyFrames(source, fps, model.config.fps, model.config.size, texts=1)
     if len(frames.indices) > MAX_FRAMES:
         raise InputError(f"explain draws up to {MAX_FRAMES} frames at the model's rate, not {len(frames.indices)}")
-    size, stride = shrunk(frames.video.size, PREVIEW_SIDE)
+    size, stride = shrunk(frames.video.size, THUMBNAIL_SIDE)
     with inference(model):
         language = model.language(model.read([text]))
         tokens, places, mask_features = model.watch(frames, language)
@@ -136,8 +137,5 @@ def explain_grounding(model: Any, source: Any, text: str, duration: float | None
     for step, own, (_, spatial, temporal, prediction) in zip(steps, scores, grid):
         _heat(spatial, step.spatial.T, "token", duration)
         _heat(temporal, step.temporal, "token", duration)
-        timeline = along_timeline(model.head.spans, own[0])
-        prediction.stairs(timeline, np.linspace(0, duration, len(timeline) + 1), fill=True, alpha=0.35)
-        prediction.plot(model.rank(own, duration)[0][0][:2], [1.1, 1.1], "|-", color="C3", linewidth=3)
-        prediction.set(xlim=(0, duration), ylim=(0, 1.2), xlabel="seconds")
+        plot_timeline(prediction, Timeline(text, duration, model.head.spans.cpu().numpy(), own[0].cpu().numpy()))
     return figure

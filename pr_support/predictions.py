@@ -22,7 +22,7 @@ def read_texts(path: Path) -> list[str]:
         from pr_support.datasets.vtg import read_annotations
 
         return [query.text for video in read_annotations(path) for query in video.queries]
-    from pr_support.tables import read_text
+    from pr_support.datasets.tables import read_text
 
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
@@ -46,7 +46,7 @@ def plan(planner: Any, decompose: Callable, texts: list[str], file: Path | None,
 
 
 def segment(model: Any, video: Path, texts: list[str], out: Path, fps: float | None) -> None:
-    from pr_support.mask_files import write_segmentation
+    from pr_support.datasets.rvos.predictions import write_segmentation
     from pr_support.video import open_video
 
     opened = open_video(video, fps)
@@ -61,7 +61,7 @@ def segment(model: Any, video: Path, texts: list[str], out: Path, fps: float | N
 def ground(
     model: Any, source: Path, texts: list[str], video: str | None, duration: float | None, top: int, out: Path | None
 ) -> None:
-    from pr_support.inputs import clip_features
+    from pr_support.pretrained.extraction import clip_features
 
     if out is not None and (out.exists() or out.suffix.lower() != ".png"):
         raise InputError(f"{out} {'already exists' if out.exists() else 'is no .png'}: --out names a new .png file")
@@ -73,10 +73,15 @@ def ground(
         for span in spans:
             print(f"  {span.start:7.2f} s to {span.end:7.2f} s   score {span.score:.3f}")
     if out is not None:
-        from pr_support.pictures import along_timeline, draw_timelines
+        from pr_support.drawing.charts import Timeline, draw_timelines
 
-        timelines = [along_timeline(model.head.spans, row) for row in scores]
-        draw_timelines([(text, duration, row, spans, ()) for text, row, spans in zip(texts, timelines, ranked)], out)
+        draw_timelines(
+            [
+                Timeline(text, duration, model.head.spans.cpu().numpy(), row.cpu().numpy())
+                for text, row in zip(texts, scores)
+            ],
+            out,
+        )
 
 
 def split(model: Any, split: Path, out: Path, features: Path | None) -> None:
@@ -89,7 +94,7 @@ def split(model: Any, split: Path, out: Path, features: Path | None) -> None:
 
 def _segment_split(model: Any, folder: Path, out: Path) -> str:
     from pr_support.datasets.rvos import read_split
-    from pr_support.mask_files import write_submission
+    from pr_support.datasets.rvos.predictions import write_submission
 
     data = read_split(folder)
     model.remember([expression.text for video in data.videos for expression in video.expressions])
@@ -106,7 +111,7 @@ def _segment_split(model: Any, folder: Path, out: Path) -> str:
 def _ground_split(model: Any, annotations: Path, out: Path, features: Path) -> str:
     from pr_support.datasets.vtg import read_annotations
     from pr_support.features import Features
-    from pr_support.inputs import check_extractor
+    from pr_support.pretrained.extraction import check_extractor
     from pr_support.span_files import write_predictions
 
     stored = Features(features)
@@ -123,8 +128,8 @@ def _ground_split(model: Any, annotations: Path, out: Path, features: Path) -> s
 
 
 def explain(model: Any, source: Path, text: str, out: Path, fps: float | None, duration: float | None) -> None:
+    from pr_support.drawing.charts import save
     from pr_support.explain import explain_grounding, explain_segmentation
-    from pr_support.pictures import save
 
     with whole(out) as draft:
         if hasattr(model, "segment"):
@@ -135,7 +140,7 @@ def explain(model: Any, source: Path, text: str, out: Path, fps: float | None, d
 
 
 def extract(videos: list[Path], out: Path, extractor: str, fps: float | None) -> None:
-    from pr_support import extraction
+    from pr_support.pretrained import extraction
     from pr_support.video import open_video
 
     opened = [open_video(video, fps) for video in videos]

@@ -9,11 +9,11 @@ import torch
 import train_rvos
 import train_vtg
 from planner_refiner import RVOS, VTG, VTGConfig
-from pr_support.batches import micro_batches
 from pr_support.datasets import events, shapes
 from pr_support.devices import default_device
 from pr_support.pretrained.segmenters import SHAPES, start_segmenter
-from pr_support.span_batches import SpanBatches
+from pr_support.training.batches import micro_batches
+from pr_support.training.span_batches import SpanBatches
 
 ROOT = Path(__file__).parent.parent
 CHECKPOINT = str(ROOT / "tests" / "data" / "mask2former-transformers4")

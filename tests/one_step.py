@@ -8,9 +8,9 @@ import torch
 from models import VIDEOS, batches_for, rvos_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from pr_support import processes
-from pr_support.runs import Run
-from pr_support.training import train
+from pr_support.training import processes
+from pr_support.training.loop import train
+from pr_support.training.runs import Run
 from train_rvos import evaluate
 
 

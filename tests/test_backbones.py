@@ -3,9 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backbones import ClipBackbone, Motion, Standardise, encode_plans, follow, pool_clips
+from backbones import ClipBackbone, Motion, Standardise, encode_plans, pool_clips
 from planner import SubPrompt
 from pr_support.pretrained import roberta
+from pr_support.tracking.tokens import follow
 
 WORDS = ("panda", "lying", "down", "and", "eating")
 

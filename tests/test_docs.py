@@ -62,7 +62,7 @@ def test_links_lead_to_files_and_headings(page):
 def test_every_name_in_the_guide_to_the_paper_exists():
     quoted = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "paper.md").read_text()))
     defined = {
-        name for file in (ROOT / "tests").glob("*.py") for name in re.findall(r"def (test_\w+)", file.read_text())
+        name for file in (ROOT / "tests").rglob("*.py") for name in re.findall(r"def (test_\w+)", file.read_text())
     }
     tests, dotted = {name for name in quoted if name.startswith("test_")}, {name for name in quoted if "." in name}
     assert len(tests) > 20 and tests <= defined

@@ -14,10 +14,10 @@ from nltk import Tree
 from planner import READINGS, Planner, decompose
 from pr_support.errors import InputError
 from pr_support.parsing import parsers
-from pr_support.parsing.labelled_plans import read_rows
 from pr_support.parsing.words import MAX_WORDS, split_words
 from pr_support.pretrained import roberta
-from tools.benchmark_parser import score_plans
+from tools.parser.labelled_plans import read_rows
+from tools.parser.measure import score_plans
 
 
 def written(plan):

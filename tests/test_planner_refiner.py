@@ -11,9 +11,11 @@ from safetensors.numpy import load_file
 
 import objectives
 import planner_refiner
-from pr_support import flags, inputs, lazy_masks
 from pr_support.devices import default_device
 from pr_support.errors import InputError
+from pr_support.training import flags
+from pr_support.video import key_frames as inputs
+from pr_support.video import lazy_masks
 from refiner import VARIANTS
 
 FRAMES = VIDEOS[1].video.array

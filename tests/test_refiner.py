@@ -6,8 +6,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-from pr_support.literal import join, literal_refiner, self_attention
 from refiner import VARIANTS, Refiner
+from tools.benchmark.literal import join, literal_refiner, self_attention
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 briefly = settings(max_examples=8)

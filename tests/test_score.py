@@ -9,7 +9,7 @@ from mask_samples import EXPRESSIONS, H, T, W, cut, perfect, save, save_json, sa
 
 import score
 from pr_support.datasets.rvos import read_split
-from pr_support.mask_files import write_submission
+from pr_support.datasets.rvos.predictions import write_submission
 
 
 @pytest.fixture

@@ -17,13 +17,13 @@ import tyro
 from planner import Planner
 from planner_refiner import load
 from pr_support import commands
-from pr_support.by_steps import Group, draw_steps
 from pr_support.datasets import shapes
+from pr_support.datasets.rvos.scoring import score_masks, summary
+from pr_support.drawing.by_steps import Group, draw_steps
 from pr_support.errors import InputError
-from pr_support.flags import Variant
 from pr_support.outputs import whole
-from pr_support.scoring import score_masks, summary
-from train_rvos import PresetName, RVOSFlags, Shared, read_data, run_training, segment
+from pr_support.training.flags import Variant
+from train_rvos import PresetName, RVOSFlags, Shared, labelled_masks, read_data, run_training
 
 PAPER = {  # J&F on MeViS's validation set
     "full": 46.0,
@@ -56,7 +56,7 @@ def score_run(folder: Path, parts: dict[str, Any], shared: Shared) -> dict[str, 
         model = load(folder)
         model.known = shared.phrases
         model.remember([e.text for videos in parts.values() for video in videos for e in video.expressions])
-        results = {name: score_masks(videos, partial(segment, model)) for name, videos in parts.items()}
+        results = {name: score_masks(videos, partial(labelled_masks, model)) for name, videos in parts.items()}
         with whole(path) as draft:
             draft.write_text(json.dumps({name: [summary([r])["J&F"] for r in own] for name, own in results.items()}))
     return json.loads(path.read_bytes())
@@ -111,7 +111,7 @@ def ablate(options: Ablation) -> None:
         raise InputError("an ablation needs at least one seed, one iteration and one variant")
     flags = RVOSFlags(data=options.data, preset=options.preset, iterations=options.iterations, resume=True)
     shared, sentences = Shared(read_data(flags)), dict[str, Any]()
-    parts = {"test": shared.splits.test.videos}
+    parts = {"test": shared.splits.test}
     if not parts["test"]:
         raise InputError(f"{options.data} has too few videos to hold any out")
     if options.data is None:

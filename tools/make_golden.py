@@ -8,8 +8,8 @@ from einops import rearrange
 from safetensors.torch import save_file
 from torch import Tensor
 
-from pr_support.literal import join
 from refiner import Refiner
+from tools.benchmark.literal import join
 
 BATCH, FRAMES, TOKENS, DIM, STEPS, HEADS = 2, 3, 5, 8, 2, 2
 

@@ -15,9 +15,9 @@ from planner_refiner import RVOS, load
 from pr_support import commands
 from pr_support.datasets import shapes
 from pr_support.datasets.masks import Expression, MaskVideo
+from pr_support.datasets.rvos.scoring import score_masks, summary
 from pr_support.metrics import jaccard
-from pr_support.scoring import score_masks, summary
-from train_rvos import segment
+from train_rvos import labelled_masks
 
 
 def with_others_texts(video: MaskVideo) -> MaskVideo:
@@ -52,7 +52,7 @@ def probe(model_folder: Path, /, videos: int = 100, long_frames: int = 1000) -> 
     }
     model.remember([e.text for own in trials.values() for video in own for e in video.expressions])
     for name, own in trials.items():
-        print(f"{name}: J&F {summary(score_masks(own, partial(segment, model)))['J&F']:.1f}")
+        print(f"{name}: J&F {summary(score_masks(own, partial(labelled_masks, model)))['J&F']:.1f}")
     print(f"{long_frames} frames: {frames_on_one_object(model, long_frames):.1%} of masks stay on their first object")
 
 

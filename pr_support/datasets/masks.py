@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pr_support.video import Video
+from pr_support.video.frames import Video
 
 
 class Expression(NamedTuple):
@@ -25,6 +25,10 @@ class MaskVideo:
     masks: Callable[[Sequence[str], Sequence[int]], np.ndarray]  # objects, labelled frames -> bool [o, t, h, w]
 
     @property
+    def texts(self) -> list[str]:
+        return [expression.text for expression in self.expressions]
+
+    @property
     def objects(self) -> tuple[str, ...]:
         """Every object that an expression means, once."""
         return tuple(dict.fromkeys(name for expression in self.expressions for name in expression.objects))
@@ -36,9 +40,3 @@ class MaskSplit:
     videos: Sequence[MaskVideo]
     has_masks: bool = True
     always_one_target: bool = False
-
-
-class Splits(NamedTuple):
-    train: MaskSplit
-    validation: MaskSplit
-    test: MaskSplit

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pr_support.datasets.tables import read_table, read_text
 from pr_support.errors import InputError
 from pr_support.features import video_key
-from pr_support.tables import read_table, read_text
 
 QueryId = str | int  # QVHighlights' server wants its whole numbers back as numbers
 TABLE_SUFFIXES = (".csv", ".tsv")

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from pr_support.datasets.span_formats import CHARADES_DURATIONS, SUFFIXES, TABLE_SUFFIXES, Entry, QueryId, read_entries
+from pr_support.datasets.splits import PARTS, Splits
 from pr_support.errors import InputError
 from pr_support.features import Features, video_key, without_extension
-from pr_support.outputs import whole
 
 HELD_OUT_SHARE = 0.1
 log = logging.getLogger(__name__)
@@ -33,13 +32,9 @@ class SpanVideo:
     duration: float
     queries: tuple[Query, ...]
 
-
-class Splits(NamedTuple):
-    """`validation` and `test` are empty when there are too few videos to hold any out."""
-
-    train: list[SpanVideo]
-    validation: list[SpanVideo]
-    test: list[SpanVideo]
+    @property
+    def texts(self) -> list[str]:
+        return [query.text for query in self.queries]
 
 
 def read_annotations(path: str | Path, features: Features | None = None) -> list[SpanVideo]:
@@ -111,12 +106,11 @@ def _duration(entries: list[Entry], features: Features | None) -> float:
     return duration
 
 
-def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> Splits:
+def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> Splits[SpanVideo]:
     """Read a folder of files named for train, val and test, or one file. What is missing is held out of train."""
     files = _split_files(Path(data))
     train, validation, test = (
-        _labelled(files[split], read_annotations(files[split], features)) if split in files else []
-        for split in Splits._fields
+        _labelled(files[split], read_annotations(files[split], features)) if split in files else [] for split in PARTS
     )
     if not train:
         raise InputError(f"{files['train']}: no query has a span to train on")
@@ -126,17 +120,14 @@ def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> S
     if shared := _shared(train, validation + test):
         log.warning(f"{data}: {shared} training videos are also validation or test videos, which flatters the scores")
 
-    held_out = {"test": test, "validation": validation}
+    splits = Splits(train, validation, test)
     count, rng = max(1, round(HELD_OUT_SHARE * len(train))), random.Random(seed)
-    for split in [split for split, videos in held_out.items() if not videos]:
-        if len(train) == 1:
-            log.warning(f"{data}: too few videos to hold one out for {split}, so there will be no {split} score")
-            continue
-        names = set(rng.sample(sorted(video.name for video in train), count))
-        log.warning(f"{data}: held out {count} of {len(train)} videos for {split}, such as '{min(names)}'")
-        held_out[split] = [video for video in train if video.name in names]
-        train = [video for video in train if video.name not in names]
-    return Splits(train, **held_out)
+    for part, given in (("test", test), ("validation", validation)):
+        if not given and len(splits.train) > 1:
+            splits = splits.hold_out(part, count, rng)
+        elif not given:
+            log.warning(f"{data}: too few videos to hold one out for {part}, so there will be no {part} score")
+    return splits
 
 
 def _split_files(data: Path) -> dict[str, Path]:
@@ -180,6 +171,8 @@ def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, 
     """Draw the first videos' spans along their timelines, as they were read."""
     from matplotlib.figure import Figure
 
+    from pr_support.drawing.charts import save
+
     shown = videos[:max_videos]
     heights = [min(len(video.queries), max_queries) + 3 for video in shown]
     figure = Figure(figsize=(11, 0.25 * sum(heights) + 0.3), layout="constrained")
@@ -192,5 +185,4 @@ def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, 
         axes.set_title(f"{video.name}: {len(queries)} of {len(video.queries)} queries", loc="left", parse_math=False)
         axes.set(xlim=(0, video.duration), ylim=(len(queries) - 0.5, -0.5))
     figure.supxlabel("seconds", fontsize="medium")
-    with whole(path, replace=True) as partial:
-        figure.savefig(partial)
+    save(figure, path)

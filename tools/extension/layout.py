@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from pr_support.datasets.rvos.annotations import read_json
-from pr_support.drawing_masks import overlay, spread
+from pr_support.datasets.json_files import read_json
+from pr_support.drawing.masks import overlay, spread
 from tools.extension.merging import Candidate
 from tools.extension.review import sample, write_sheet
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from pr_support.datasets.tables import read_table
 from pr_support.errors import InputError
-from pr_support.tables import read_table
 
 QUESTIONS = ("natural", "clear", "correct")
 ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)

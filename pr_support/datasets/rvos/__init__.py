@@ -1,14 +1,16 @@
 """Referring segmentation data on disk: the benchmarks' layouts and one's own labels. See docs/masks.md."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from pr_support.datasets.masks import MaskSplit, Splits
+from pr_support.datasets.masks import MaskSplit, MaskVideo
 from pr_support.datasets.rvos.benchmarks import mevis_file, palette_file, read_mevis, read_palette
 from pr_support.datasets.rvos.holdout import hold_out
 from pr_support.datasets.rvos.label_images import ImageMasks
 from pr_support.datasets.rvos.own import read_own, table_file
+from pr_support.datasets.rvos.pictures import preview
 from pr_support.datasets.rvos.run_lengths import TrackMasks
-from pr_support.drawing_masks import preview
+from pr_support.datasets.splits import Splits
 from pr_support.errors import InputError
 
 __all__ = ["check", "preview", "read_labelled_split", "read_split", "read_splits"]
@@ -38,7 +40,7 @@ def read_labelled_split(folder: str | Path) -> MaskSplit:
     return split
 
 
-def read_splits(data: str | Path, seed: int = 0) -> Splits:
+def read_splits(data: str | Path, seed: int = 0) -> Splits[MaskVideo]:
     """A benchmark's folder, or a single split. What it does not provide is held out of the training videos."""
     data = Path(data)
     if not (data / "train").is_dir():
@@ -51,9 +53,9 @@ def read_splits(data: str | Path, seed: int = 0) -> Splits:
     return hold_out(train, test, seed)
 
 
-def check(split: MaskSplit) -> None:
+def check(split: MaskSplit | Sequence[MaskVideo]) -> None:
     """Raise InputError at the first frame or mask that is missing, cut short or of the wrong size."""
-    for video in split.videos:
+    for video in split.videos if isinstance(split, MaskSplit) else split:
         video.video.check()
         if isinstance(video.masks, TrackMasks | ImageMasks):
             video.masks.check()

@@ -1,56 +1,37 @@
-"""Validation and test data, cut from the training videos."""
+"""How many of a mask data set's videos are held out, where it brings no validation or test part."""
 
 import logging
 import random
-import re
-from collections import Counter
 from dataclasses import replace
 
-from pr_support.datasets.masks import MaskSplit, MaskVideo, Splits
+from pr_support.datasets.masks import MaskSplit, MaskVideo
+from pr_support.datasets.splits import Splits
 
-MAX_VALIDATION_VIDEOS = 8
+MAX_VALIDATION_VIDEOS = 8  # each is segmented several times in a run
 log = logging.getLogger(__name__)
 
 
-def hold_out(train: MaskSplit, test: MaskSplit | None, seed: int) -> Splits:
+def hold_out(train: MaskSplit, test: MaskSplit | None, seed: int) -> Splits[MaskVideo]:
     """A fifth of the videos is the test set, unless there is one. A tenth of the rest is for validation."""
-    if test is None and len(train.videos) >= 3:
-        train, test = cut_videos(train, max(1, len(train.videos) // 5), seed)
+    splits = Splits(train.videos, (), test.videos if test else (), train.layout, train.always_one_target)
+    if test is None and len(splits.train) >= 3:
+        splits = splits.hold_out("test", max(1, len(splits.train) // 5), random.Random(seed), keep_words=True)
     elif test is None:
-        train, test = cut_later_frames(train)
-        outcome = "the last third of each one's labelled frames is" if test.videos else "no labelled frame can be"
+        splits = cut_later_frames(splits)
+        outcome = "the last third of each one's labelled frames is" if splits.test else "no labelled frame can be"
         log.warning("Too few videos to hold one out: %s kept for the final score.", outcome)
-    count = min(MAX_VALIDATION_VIDEOS, max(1, len(train.videos) // 10)) if len(train.videos) >= 4 else 0
-    if not count:
+    if len(splits.train) < 4:
         log.warning("Too few videos for validation during training: there will be none.")
-    return Splits(*cut_videos(train, count, seed), test)
+        return splits
+    count = min(MAX_VALIDATION_VIDEOS, max(1, len(splits.train) // 10))
+    return splits.hold_out("validation", count, random.Random(seed), keep_words=True)
 
 
-def cut_videos(split: MaskSplit, count: int, seed: int) -> tuple[MaskSplit, MaskSplit]:
-    """Take videos whose words the others also use, so that no kind of object is lost to training."""
-    words = {video.name: vocabulary(video) for video in split.videos}
-    users = Counter(word for used in words.values() for word in used)
-    candidates = random.Random(seed).sample(sorted(words), len(words))
-    for _ in range(count):
-        chosen = min(candidates, key=lambda name: sum(users[word] == 1 for word in words[name]))
-        candidates.remove(chosen)
-        users.subtract(words[chosen])
-    kept = set(candidates)
-    return (
-        replace(split, videos=[video for video in split.videos if video.name in kept]),
-        replace(split, videos=[video for video in split.videos if video.name not in kept]),
-    )
-
-
-def vocabulary(video: MaskVideo) -> set[str]:
-    return {word for expression in video.expressions for word in re.findall(r"\w+", expression.text.casefold())}
-
-
-def cut_later_frames(split: MaskSplit) -> tuple[MaskSplit, MaskSplit]:
+def cut_later_frames(splits: Splits[MaskVideo]) -> Splits[MaskVideo]:
     earlier, later = [], []
-    for video in split.videos:
+    for video in splits.train:
         cut = len(video.labelled) - len(video.labelled) // 3
         earlier.append(replace(video, labelled=video.labelled[:cut]))
         if video.labelled[cut:]:
             later.append(replace(video, labelled=video.labelled[cut:]))
-    return replace(split, videos=earlier), replace(split, videos=later)
+    return replace(splits, train=earlier, test=later)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pr_support.datasets.rvos.annotations import field, read_json
-from pr_support.datasets.rvos.label_images import ImageMasks
+from pr_support.datasets.json_files import field, read_json
+from pr_support.datasets.rvos.label_images import ImageMasks, read_labels
 from pr_support.datasets.rvos.run_lengths import paint, run_lengths
+from pr_support.datasets.tables import read_text
 from pr_support.errors import InputError
-from pr_support.images import Size, expect_size, list_images, read_labels, visible_entries
-from pr_support.tables import read_text
-from pr_support.video import FrameFiles, Video
+from pr_support.video.frames import FrameFiles, Video
+from pr_support.video.images import Size, expect_size, list_images, visible_entries
 
 MAX_GREY_LEVELS = 32  # more than this in one mask are soft edges or JPEG noise, not objects
 

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from pr_support.images import expect_size, inspect_image, read_labels
-from pr_support.video import Video
+from pr_support.video.frames import Video
+from pr_support.video.images import (
+    expect_size,
+    inspect_image,
+    open_image,
+)
 
 
 @dataclass(frozen=True)
@@ -34,3 +39,27 @@ class ImageMasks:
     def check(self) -> None:
         for path in self.paths.values():
             expect_size(inspect_image(Path(path)), self.video.size, path)
+
+
+WHITE_FIRST = (b"\xff\xff\xff", b"\xff\xff\xff\0\0\0")  # palettes that an optimiser may give a black-and-white mask
+
+
+def colour_codes(image: Image.Image) -> np.ndarray:
+    """[h, w] of 0xBBGGRR, and 0 where the image is transparent."""
+    codes = np.asarray(image.convert("RGBA")).view("<u4")[..., 0]
+    return np.where(codes >> 24, codes & 0xFFFFFF, 0)
+
+
+def read_labels(path: Path, by_colour: bool = False) -> np.ndarray:
+    """[h, w] integers, 0 for the background: a mask's palette indices or grey levels, or else its colour codes."""
+    with open_image(path) as image:
+        if by_colour:
+            return colour_codes(image)
+        white_first = image.mode == "P" and bytes(image.getpalette() or ()) in WHITE_FIRST
+        if image.mode == "1" or white_first:
+            return np.asarray(image.convert("L"))
+        if len(image.getbands()) == 1:
+            return np.asarray(image)
+        codes = colour_codes(image)
+        grey = codes & 0xFF
+        return grey if np.array_equal(grey * 0x010101, codes) else codes

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from pr_support.datasets.json_files import plain_name, tidy
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.annotations import plain_name, tidy
 from pr_support.datasets.rvos.label_formats import Labels, is_export, read_video_labels
+from pr_support.datasets.tables import Row, read_table
 from pr_support.errors import InputError
-from pr_support.images import list_images, visible_entries
-from pr_support.tables import Row, read_table
 from pr_support.video import open_video
+from pr_support.video.images import list_images, visible_entries
 
 FOOTAGE_FOLDERS = ("videos", "frames", "images", "jpegimages")
 LABEL_FOLDERS = ("labels", "masks", "annotations")

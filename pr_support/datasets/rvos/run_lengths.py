@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pr_support.datasets.rvos.annotations import field, parse_json
+from pr_support.datasets.json_files import field, parse_json
 from pr_support.errors import InputError
-from pr_support.images import Size, check_size, expect_size
-from pr_support.video import Video
+from pr_support.video.frames import Video
+from pr_support.video.images import Size, check_size, expect_size
 
 # Encoded masks hold no quotation mark, so any other key that opens a list is an object's.
 OBJECT_KEY = re.compile(rb'"(?!size"|counts")([^"\\:,]{1,200})"\s*:\s*(?=\[)')

@@ -1,0 +1,52 @@
+"""A split's labels as they were read, alone or beside a model's masks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pr_support.datasets.masks import MaskSplit, MaskVideo
+from pr_support.drawing.masks import THUMBNAIL_SIDE, overlay, shrunk, spread
+from pr_support.errors import InputError
+
+LABEL_ROWS, PREDICTION_ROWS, COLUMNS = 12, 6, 4
+
+Predict = Callable[[MaskVideo], Sequence[np.ndarray]]  # boolean [texts, h, w] for each frame
+
+
+def preview(split: MaskSplit | Sequence[MaskVideo], path: str | Path, predict: Predict | None = None) -> None:
+    """Draw a row for each of some texts, across its labelled frames. With `predict`, its masks stand above the true."""
+    from pr_support.drawing.charts import draw_strips
+
+    videos = split.videos if isinstance(split, MaskSplit) else split
+    candidates = [(video, index) for video in videos if video.labelled for index in _one_text_for_each_object(video)]
+    if not candidates:
+        raise InputError("there are no labels to preview")
+    shown = [candidates[k] for k in spread(len(candidates), PREDICTION_ROWS if predict else LABEL_ROWS)]
+    segmented = {video.name: video for video, _ in shown}
+    predictions = {name: predict(video) for name, video in segmented.items()} if predict else {}
+    strips = [strip for video, index in shown for strip in _strips(video, index, predictions.get(video.name))]
+    draw_strips(strips, COLUMNS, Path(path))
+
+
+def _one_text_for_each_object(video: MaskVideo) -> list[int]:
+    meant = [expression.objects for expression in video.expressions]
+    return [meant.index(objects) for objects in dict.fromkeys(meant)]
+
+
+def _strips(
+    video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None
+) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    expression = video.expressions[index]
+    frames = [video.labelled[k] for k in spread(len(video.labelled), COLUMNS)]
+    size, step = shrunk(video.video.size, THUMBNAIL_SIDE)
+    pixels = dict(zip(frames, video.video.frames(frames, size)))
+
+    def tinted(masks: Callable[[int], np.ndarray]) -> dict[str, np.ndarray]:
+        return {video.frame_names[frame]: overlay(pixels[frame], masks(frame), step) for frame in frames}
+
+    if predicted is not None:
+        yield f"{video.name}, predicted: {expression.text}", tinted(lambda frame: predicted[frame][[index]])
+    objects = " + ".join(expression.objects) or "none"
+    title = f"{video.name}, object {objects}: {expression.text}"
+    yield title, tinted(lambda frame: video.masks(expression.objects, [frame])[:, 0])

@@ -1,0 +1,63 @@
+"""J and F of a split, as MeViS averages them: over an expression's frames, then over expressions."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pr_support.datasets.masks import Expression, MaskVideo
+from pr_support.errors import InputError
+from pr_support.metrics import j_and_f
+
+Segment = Callable[[MaskVideo], Iterable[np.ndarray]]  # bool [expressions, h, w] for each labelled frame
+
+
+class ExpressionScore(NamedTuple):
+    video: str
+    expression: Expression
+    j: np.ndarray  # for each labelled frame, from 0 to 1
+    f: np.ndarray
+
+
+def score_masks(videos: Iterable[MaskVideo], segment: Segment) -> list[ExpressionScore]:
+    return [score for video in videos for score in score_video(video, segment(video))]
+
+
+def score_video(video: MaskVideo, predictions: Iterable[np.ndarray]) -> list[ExpressionScore]:
+    """`predictions` are for the labelled frames, and only one of them is held at a time."""
+    if not video.labelled:
+        raise InputError(f"video {video.name} has no masks to score against")
+    objects, scores = video.objects, []
+    checked = every_frame(predictions, len(video.labelled), len(video.expressions))
+    for predicted, frame in zip(checked, video.labelled):
+        masks = video.masks(objects, [frame])[:, 0]
+        if predicted.shape[1:] != masks.shape[1:]:
+            raise InputError(f"video {video.name}: predictions are {predicted.shape[1:]}, the truth {masks.shape[1:]}")
+        truths = {
+            meant: union(masks, [objects.index(name) for name in meant])
+            for meant in {expression.objects for expression in video.expressions}
+        }
+        scores.append([j_and_f(mask, truths[e.objects]) for mask, e in zip(predicted, video.expressions)])
+    j, f = np.transpose(scores)
+    return [ExpressionScore(video.name, *row) for row in zip(video.expressions, j, f)]
+
+
+def union(masks: np.ndarray, rows: list[int]) -> np.ndarray:
+    return masks[rows[0]] if len(rows) == 1 else np.logical_or.reduce(masks[rows])
+
+
+def every_frame(predictions: Iterable[np.ndarray], frames: int, texts: int) -> Iterator[np.ndarray]:
+    """Pass predictions on, making sure that no frame and no text is left out."""
+    for _, masks in zip(range(frames), predictions, strict=True):
+        masks = np.asarray(masks, bool)
+        if masks.ndim != 3 or len(masks) != texts:
+            raise ValueError(f"expected masks of shape [{texts}, h, w], got {list(masks.shape)}")
+        yield masks
+
+
+def summary(results: Sequence[ExpressionScore]) -> dict[str, float]:
+    """J, F and J&F, in percent."""
+    if not results:
+        raise InputError("there is no expression to score")
+    j, f = 100 * np.mean([(result.j.mean(), result.f.mean()) for result in results], axis=0)
+    return {"J": float(j), "F": float(f), "J&F": float(j + f) / 2}

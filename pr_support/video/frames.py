@@ -1,0 +1,100 @@
+"""What every video offers, and the two kinds that need no decoder: an array, and a file for each frame."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pr_support.errors import InputError
+from pr_support.video.images import Size, check_size, expect_size, inspect_image, read_frame
+from pr_support.video.threads import ahead
+
+MAX_FRAMES = 1_000_000
+
+
+class Video(ABC):
+    name: str
+    frame_names: tuple[str, ...]
+    times: tuple[float, ...] | None = None  # when each frame appears, in seconds from the first
+    duration: float | None = None
+
+    @property
+    @abstractmethod
+    def size(self) -> Size:
+        """(h, w), upright."""
+
+    @abstractmethod
+    def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
+        """`frames`, once its arguments are known to be good."""
+
+    def __len__(self) -> int:
+        return len(self.frame_names)
+
+    def frames(self, indices: Iterable[int] | None = None, size: Size | None = None) -> Iterator[np.ndarray]:
+        """uint8 [h, w, 3] for each of the ascending `indices`, which may repeat, resized with antialiasing."""
+        wanted = [int(index) for index in (range(len(self)) if indices is None else indices)]
+        if any(a > b for a, b in pairwise([0, *wanted, len(self) - 1])):
+            raise ValueError(f"expected ascending indices from 0 to {len(self) - 1}, got {wanted}")
+        return self.read(wanted, self.size if size is None else (int(size[0]), int(size[1])))
+
+    def check(self) -> None:
+        """Raise InputError if a frame cannot be read."""
+        for _ in self.frames(size=(16, 16)):
+            pass
+
+
+class FrameArray(Video):
+    def __init__(self, array: np.ndarray) -> None:
+        if array.dtype != np.uint8 or array.ndim != 4 or array.shape[-1] != 3 or not len(array):
+            raise InputError(f"a video array must be uint8 [t, h, w, 3], not {array.dtype} {list(array.shape)}")
+        self.name, self.array, self.frame_names = "array", array, numbered_frames(len(array), "array")
+        check_size(self.size, self.name)
+
+    @property
+    def size(self) -> Size:
+        return self.array.shape[1], self.array.shape[2]
+
+    def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
+        for index in indices:
+            frame = self.array[index]
+            if size != self.size:
+                frame = Image.fromarray(frame).resize(size[::-1], Image.Resampling.BILINEAR)
+            yield np.array(frame, order="C")
+
+
+class FrameFiles(Video):
+    """Touches no file until it must, so that a split can be listed, and scored, without its frames."""
+
+    def __init__(self, paths: Sequence[str | Path]) -> None:
+        self.paths = tuple(map(str, paths))  # a Path takes several times the memory, and a data set has many
+        self.name, self.frame_names = Path(paths[0]).parent.name, tuple(Path(path).stem for path in paths)
+        check_length(len(paths), self.name)
+        name, count = Counter(self.frame_names).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"{Path(paths[0]).parent}: {count} frames are named {name!r}")
+
+    @cached_property
+    def size(self) -> Size:
+        return inspect_image(Path(self.paths[0]))
+
+    def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
+        return ahead(lambda index: read_frame(Path(self.paths[index]), self.size, size), indices)
+
+    def check(self) -> None:
+        for path in self.paths:
+            expect_size(inspect_image(Path(path)), self.size, path)
+
+
+def check_length(frames: int, source: object) -> None:
+    if frames > MAX_FRAMES:
+        raise InputError(f"{source} has more than {MAX_FRAMES:,} frames: cut it into shorter videos")
+
+
+def numbered_frames(frames: int, source: object) -> tuple[str, ...]:
+    check_length(frames, source)
+    return tuple(f"{index:05d}" for index in range(frames))

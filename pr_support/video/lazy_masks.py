@@ -1,0 +1,126 @@
+"""Masks for videos of any length. None exists until the Refiner has seen every frame, so features wait on disk."""
+
+import math
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+from pr_support.devices import in_chunks, send
+from pr_support.errors import InputError
+from pr_support.video.key_frames import KeyFrames
+
+BYTES_KEPT = {"cuda": 1 << 29}
+
+
+class Spill:
+    """[c, h, w] maps at 8 bits, with a scale for each channel, in a temporary file that has no name.
+
+    Those of a short video stay on the GPU, if that is where they were made.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count, self.scales, self.kept, self.lock = count, list[Tensor](), list[Tensor](), threading.Lock()
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def extend(self, maps: Tensor) -> None:
+        maps = rearrange(maps.float(), "f c h w -> f h w c")
+        if not self.scales:
+            self.shape, needed = maps.shape[1:], self.count * maps[0].numel()
+            self.on_disk = needed > BYTES_KEPT.get(maps.device.type, 0)
+            if self.on_disk and needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
+                sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
+                raise InputError(f"this video's mask features need {sizes}: set TMPDIR to a larger disk")
+        scales = torch.maximum(maps.amax((1, 2)), -maps.amin((1, 2))).clamp(min=1e-12) / 127
+        values = (maps / scales[:, None, None]).round_().to(torch.int8).contiguous()
+        if self.on_disk:
+            self.file.write(values.cpu().numpy().data)
+        else:
+            self.kept += values
+        self.scales += scales
+
+    def __getitem__(self, index: int) -> Tensor:
+        values, scale = self.read(index) if self.on_disk else self.kept[index], self.scales[index]
+        return rearrange(send(values, scale.device).to(scale.dtype).mul_(scale), "h w c -> c h w")
+
+    def read(self, index: int) -> Tensor:
+        values = np.empty(self.shape, np.int8)
+        with self.lock:
+            self.file.seek(index * values.size)
+            self.file.readinto(values.data)
+        return torch.from_numpy(values)
+
+
+def fill_masks(masks: np.ndarray, owners: np.ndarray, logits: Tensor) -> None:
+    """Set masks[owners] where [e, h, w] logits, enlarged bilinearly, are positive.
+
+    A row between two that are negative throughout is never computed. Most are such, since objects are small.
+    """
+    (_, height, width), h = masks.shape, logits.shape[1]
+    at = ((torch.arange(height, device=logits.device) + 0.5) * (h / height) - 0.5).clamp(0, h - 1)
+    between = torch.stack([at.floor(), at.ceil()], dim=-1).long()
+    shares = torch.stack([1 - at.frac(), at.frac()], dim=-1)
+    owner, row = (logits.amax(-1) > 0)[:, between].any(-1).nonzero().T
+    wide = rearrange(F.interpolate(logits, width, mode="linear"), "e h w -> (e h) w")
+    rows = F.embedding_bag(h * owner[:, None] + between[row], wide, per_sample_weights=shares[row], mode="sum")
+    masks[owners[owner.cpu().numpy()], row.cpu().numpy()] = rows.gt_(0).bool().cpu().numpy()  # > is not vectorised
+
+
+class LazyMasks(Sequence):
+    """One boolean [texts, h, w] array for each frame, at the video's own size, computed when it is asked for.
+
+    `vectors` holds each text's [q, key frames, c] mask vectors. A frame between two key frames takes a blend of theirs,
+    and gets its own mask features from `features_of`.
+    """
+
+    def __init__(
+        self,
+        frames: KeyFrames,
+        vectors: list[Tensor],
+        spill: Spill,
+        features_of: Callable[[Tensor], Tensor],
+        mask_logits: Callable[[Tensor, Tensor], Tensor],
+    ) -> None:
+        self.frames, self.spill, self.features_of, self.mask_logits = frames, spill, features_of, mask_logits
+        self.vectors, self.counts = torch.cat(vectors).float(), [len(found) for found in vectors]
+        self.keys = {int(frame): key for key, frame in enumerate(frames.indices)}
+        self.positions = np.interp(frames.all_times, frames.all_times[frames.indices], np.arange(len(self.keys)))
+
+    def __len__(self) -> int:
+        return len(self.frames.video)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return self.at(range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        wanted = range(len(self))[index]
+        if isinstance(wanted, int):
+            return next(self.at([wanted]))
+        return list(self.at(sorted(wanted)))[:: 1 if wanted.step > 0 else -1]
+
+    def at(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        """The masks of ascending frames."""
+        size, device = self.frames.video.size, self.vectors.device
+        found = np.flatnonzero(self.counts)
+        chunks = self.frames.chunks(device, [index for index in indices if index not in self.keys])
+        between = (features for chunk in chunks for features in self.features_of(chunk))
+        for index in indices:
+            masks = np.zeros((len(self.counts), *size), bool)
+            if len(found):
+                features = self.spill[self.keys[index]] if index in self.keys else next(between).float()
+                key, share = divmod(float(self.positions[index]), 1)
+                vectors = self.vectors[:, int(key)].lerp(self.vectors[:, int(key) + (share > 0)], share)
+                logits = self.mask_logits(vectors, features).float().split(self.counts)
+                for some in in_chunks(len(found), math.prod(size) // 4, device):  # most rows are skipped
+                    unions = torch.stack([logits[text].amax(0) for text in found[some]])
+                    fill_masks(masks, found[some], unions)
+            yield masks
