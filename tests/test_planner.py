@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import trees
 from hypothesis import given, settings
 from nltk import Tree
@@ -181,6 +182,12 @@ def test_case_and_full_stop_change_no_plan():
     for text in PLANS:
         plans = Planner().plan_many([text, text.upper(), text.lower(), text.rstrip("."), text + "."])
         assert len({written(plan).lower() for plan in plans}) == 1
+
+
+def test_autocast_changes_no_tree():
+    with torch.autocast("cpu"):
+        under_autocast = Planner().trees([*PLANS])
+    assert under_autocast == Planner().trees([*PLANS])
 
 
 def test_a_batch_gives_what_its_texts_give_alone_and_parses_each_once(monkeypatch):

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import torch
 from nltk import Tree
 
+from pr_support.devices import full_precision
 from pr_support.errors import InputError
 from pr_support.parsing.chart import same_length_batches
 
@@ -38,6 +39,7 @@ class BerkeleyParser:
             command = f"python -c \"import benepar; benepar.download('{model}')\""
             raise InputError(f"benepar's model '{model}' is not installed: run {command}") from error
 
+    @full_precision()  # rounding could change a tree, and so a plan
     def parse(self, sentences: Sequence[Sequence[str]]) -> list[Tree]:
         """One tree for each sentence, under a TOP."""
         from benepar import InputSentence

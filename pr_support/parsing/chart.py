@@ -17,6 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from pr_support.devices import full_precision
 from pr_support.pretrained import roberta
 
 WEIGHTS = Path(__file__).parents[1] / "weights" / "parser.safetensors"
@@ -51,6 +52,7 @@ class ChartParser(nn.Module):
         return self.to_label(spans), self.to_tag(torch.cat([words, states], dim=-1))
 
     @torch.no_grad()
+    @full_precision()  # rounding could change a tree, and so a plan
     def parse(self, sentences: Sequence[Sequence[str]]) -> list[Tree]:
         """One tree for each sentence, under a ROOT."""
         trees: dict[int, Tree] = {}

@@ -209,6 +209,13 @@ def test_benepar_plans_with_a_model_in_its_own_format(nltk_data):
         plan, odd = Planner("benepar").plan_many(["PANDA lying down and eating.", "café (🐶) isn’t ❤️ \ufe0f"])
     assert [(step.noun, step.verb) for step in plan] == [("PANDA", "lying down"), ("PANDA", "eating")]
     assert odd[0].words[:5] == ("café", "(", "🐶", ")", "is")
+
+    dtypes = set()
+    scorer = load_parser("benepar").__self__.parser._parser.f_label
+    scorer.register_forward_hook(lambda module, inputs, scores: dtypes.add(scores.dtype))
+    with torch.autocast("cpu"):
+        assert Planner("benepar")("PANDA lying down and eating.") == plan
+    assert dtypes == {torch.float32}
     with pytest.raises(InputError, match="exceeds the maximum"):
         Planner("benepar")("xqzjxqzj " * 200)
 
