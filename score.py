@@ -1,26 +1,26 @@
-"""Score predictions as the benchmarks do, overall and by the number of steps in each query's plan."""
+"""Score predictions as the benchmarks do, overall and by the number of steps in each text's plan."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import Any, Literal
 
 import tyro
 
 from pr_support.commands import run
 from pr_support.datasets.by_steps import aligned, group_by_steps, steps_table
-from pr_support.datasets.masks import MaskVideo
 from pr_support.datasets.rvos import read_labelled_split
 from pr_support.datasets.rvos.predictions import check_predictions, read_predicted_masks
-from pr_support.datasets.rvos.scoring import ExpressionScore, score_video, summary
+from pr_support.datasets.rvos.scoring import score_video, summary
+from pr_support.datasets.splits import texts_of
 from pr_support.drawing.by_steps import Group, draw_steps
 from pr_support.errors import InputError
-from pr_support.metrics import span_scores
 from pr_support.video.threads import THREADS
 
-Scorer = Callable[[Sequence[int]], Mapping[str, float]]  # one method's scores on the queries with these indices
+Scores = Mapping[str, float]  # in percent, by the measure's name
+Scorer = Callable[[Sequence[int]], Scores]  # one method's scores on the texts with these indices
 
 
 @dataclass
@@ -42,76 +42,90 @@ def rvos(split: Path, predictions: Path, baseline: Path | None = None, /, *, rep
         baseline: A second method's predictions, to compare with.
     """
     videos = read_labelled_split(split).videos
-    texts = [expression.text for video in videos for expression in video.expressions]
-
-    def score_one(folder: Path, video: MaskVideo) -> list[ExpressionScore]:
-        return score_video(video, read_predicted_masks(folder, video))
 
     def scorer(folder: Path) -> Scorer:
         check_predictions(folder, videos)
         with ThreadPool(THREADS) as pool:
-            results = [result for scores in pool.imap(partial(score_one, folder), videos) for result in scores]
-        return lambda indices: summary([results[index] for index in indices])
+            by_video = pool.imap(lambda video: score_video(video, read_predicted_masks(folder, video)), videos)
+            by_text = [result for results in by_video for result in results]
+        return lambda indices: summary([by_text[index] for index in indices])
 
-    show(texts, scorer, predictions, baseline, "J&F", report)
+    compare(texts_of(videos), scorer, predictions, baseline, "J&F", report)
 
 
-def vtg(truth: Path, predictions: Path, baseline: Path | None = None, /, *, report: Report) -> None:
+def vtg(
+    truth: Path,
+    predictions: Path,
+    baseline: Path | None = None,
+    /,
+    *,
+    ties: Literal["hit", "miss"] | None = None,
+    report: Report,
+) -> None:
     """Rank n at IoU m and mean IoU of time spans, in percent.
 
     Args:
         truth: A file of annotations, such as TACoS's test.json.
         predictions: JSON Lines with qid and pred_relevant_windows, best span first.
         baseline: A second method's predictions, to compare with.
+        ties: What an IoU equal to m is. By default a hit for .jsonl, as in QVHighlights, else a miss, as in 2D-TAN.
     """
-    from pr_support.datasets.vtg import read_annotations
-    from pr_support.span_files import read_predictions
+    from pr_support.datasets.vtg import read_annotations, score
+    from pr_support.span_files import match_predictions
 
-    queries = [query for video in read_annotations(truth) for query in video.queries]
-    if unlabelled := [query.id for query in queries if not query.spans]:
+    videos = read_annotations(truth)
+    if unlabelled := [query.id for video in videos for query in video.queries if not query.spans]:
         raise InputError(f"{truth}: {len(unlabelled)} queries have no true span, such as {unlabelled[0]!r}")
+    if ties:
+        videos = [replace(video, ties_hit=ties == "hit") for video in videos]
+    by_text = [replace(video, queries=(query,)) for video in videos for query in video.queries]
 
     def scorer(path: Path) -> Scorer:
-        ranked = read_predictions(path)
-        if missing := [query.id for query in queries if query.id not in ranked]:
-            raise InputError(f"{path} lacks {len(missing)} of the {len(queries)} queries, such as {missing[0]!r}")
-        return lambda indices: span_scores(
-            [ranked[queries[index].id] for index in indices], [queries[index].spans for index in indices]
-        )
+        ranked = match_predictions(path, videos)
+        return lambda indices: score([by_text[index] for index in indices], ranked)
 
-    show([query.text for query in queries], scorer, predictions, baseline, "mIoU", report)
+    compare(texts_of(videos), scorer, predictions, baseline, "mIoU", report)
 
 
-def show(
+def compare(
     texts: list[str], scorer: Callable[[Path], Scorer], first: Path, second: Path | None, measure: str, report: Report
 ) -> None:
-    """`measure` is the one that is broken down by steps."""
+    """Print one or two methods' scores. `measure` is the one that is broken down by steps."""
     if first == second:
         raise InputError(f"{first} is given twice: name two methods' predictions, or one")
     if report.figure and not report.by_steps:
         raise InputError("--figure draws the scores by steps, so it needs --by-steps PLANS")
-    figure = report.figure or Path("by-steps.png")
-    lengths = group_by_steps(report.by_steps, texts) if report.by_steps else {}
+    indices_by_steps = group_by_steps(report.by_steps, texts) if report.by_steps else {}
     scorers = {str(path): scorer(path) for path in (first, second) if path}
-    overall = {method: score(range(len(texts))) for method, score in scorers.items()}
-    groups = [
-        Group(steps, len(indices), {method: score(indices) for method, score in scorers.items()})
-        for steps, indices in lengths.items()
-    ]
+
+    def scores_on(indices: Sequence[int]) -> dict[str, Scores]:
+        return {method: score(indices) for method, score in scorers.items()}
+
+    overall = scores_on(range(len(texts)))
+    groups = [Group(steps, len(indices), scores_on(indices)) for steps, indices in indices_by_steps.items()]
+    figure = report.figure or Path("by-steps.png")
     if groups:
         draw_steps(groups, measure, figure)
-
-    if report.json:
-        records = []
-        for method, scores in overall.items():
-            rows = [{"steps": group.steps, "queries": group.queries, **group.scores[method]} for group in groups]
-            records.append({**scores, **({"by_steps": rows} if rows else {})})
-        print(json.dumps({**records[0], **({"baseline": records[1]} if second else {})}, indent=1))
-        return
-    lines = [[method, *(f"{value:.2f}" for value in scores.values())] for method, scores in overall.items()]
-    print(aligned([["", *overall[str(first)]], *lines]))
-    if groups:
+    print(as_json(overall, groups) if report.json else as_table(overall))
+    if groups and not report.json:
         print(f"\n{steps_table(groups, measure)}\n\nFigure: {figure}")
+
+
+def as_table(overall: Mapping[str, Scores]) -> str:
+    measures = next(iter(overall.values()))
+    rows = [[method, *(f"{value:.2f}" for value in scores.values())] for method, scores in overall.items()]
+    return aligned([["", *measures], *rows])
+
+
+def as_json(overall: Mapping[str, Scores], groups: Sequence[Group]) -> str:
+    def record(method: str) -> dict[str, Any]:
+        rows = [{"steps": group.steps, "queries": group.queries, **group.scores[method]} for group in groups]
+        return {**overall[method], "by_steps": rows} if rows else dict(overall[method])
+
+    first, *second = map(record, overall)
+    if second:
+        first["baseline"] = second[0]
+    return json.dumps(first, indent=1)
 
 
 def main() -> None:

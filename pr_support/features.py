@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,19 +14,11 @@ import h5py
 import numpy as np
 
 from pr_support.errors import InputError
+from pr_support.video.names import video_key
 
 NUMPY_SUFFIXES = (".npy", ".npz")
 ARRAY_KEYS = ("features", "c3d_features", "image_embeddings")
 MAX_VALUES = 1 << 29  # 2 GB of float32 for one video
-
-
-def without_extension(video: str) -> str:
-    return re.sub(r"\.(mp4|m4v|mov|mkv|webm|gif|avi|mpe?g)$", "", video, flags=re.IGNORECASE)
-
-
-def video_key(video: str) -> str:
-    """What the spellings of one video's name share: `Cars.MP4` and `cars` are the same video."""
-    return unicodedata.normalize("NFC", without_extension(video)).casefold()
 
 
 class Features:

@@ -41,7 +41,9 @@ def test_two_methods_are_compared_by_steps(command, predictions, tmp_path):
         (2, 1, 100),
     ]
     assert (tmp_path / "by-steps.png").stat().st_size
-    assert command("rvos", "split", "silent").split() == ["J", "F", "J&F", "silent", "33.33", "33.33", "33.33"]
+    header, row = command("rvos", "split", "silent").splitlines()
+    assert header.split()[:5] == ["J", "F", "J&F", "J", "(target)"]
+    assert row.split() == ["silent", *["33.33"] * 3, *["0.00"] * 3, *["100.00"] * 3]
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, cut, lambda path: save(path, np.ones((3, 3), bool))])
@@ -63,6 +65,36 @@ def test_a_query_without_a_prediction_is_not_skipped(command, capsys):
     with pytest.raises(SystemExit, match="1"):
         command("vtg", "truth.jsonl", "half.jsonl")
     assert "lacks 1 of the 2 queries" in capsys.readouterr().err
+
+
+def write_lines(name, *records):
+    Path(name).write_text("\n".join(map(json.dumps, records)))
+
+
+@pytest.mark.parametrize(
+    ("truth", "flags", "recall"),
+    [("a.jsonl", [], 100), ("a.csv", [], 0), ("a.jsonl", ["--ties", "miss"], 0), ("a.csv", ["--ties", "hit"], 100)],
+)
+def test_a_tie_counts_as_the_evaluator_of_the_truths_format_counts_it(command, truth, flags, recall):
+    write_lines("a.jsonl", {"qid": "v-0", "vid": "v", "query": "cut", "relevant_windows": [[10, 30]]})
+    Path("a.csv").write_text("video,start,end,text\nv,10,30,cut")
+    write_lines("found.jsonl", {"qid": "v-0", "pred_relevant_windows": [[10, 20, 1]]})
+    assert json.loads(command("vtg", truth, "found.jsonl", "--json", *flags))["R1@0.5"] == recall
+
+
+def test_a_span_is_scored_against_its_own_texts_truth_after_the_table_is_edited(command, capsys):
+    write_lines(
+        "found.jsonl",
+        {"qid": "v-0", "vid": "v.mp4", "query": "It stops.", "pred_relevant_windows": [[0, 4, 1]]},
+        {"qid": "v-1", "vid": "v.mp4", "query": "it turns", "pred_relevant_windows": [[5, 9, 1]]},
+    )
+    for rows in "v,5,9,it turns\nv,0,4,it stops", "v,5,9,it turns":
+        Path("a.csv").write_text(f"video,start,end,text\n{rows}")
+        assert json.loads(command("vtg", "a.csv", "found.jsonl", "--json"))["mIoU"] == 100
+    Path("a.csv").write_text("video,start,end,text\nv,0,4,it reverses")
+    with pytest.raises(SystemExit, match="1"):
+        command("vtg", "a.csv", "found.jsonl")
+    assert "lacks 1 of the 1 queries, such as 'v-0', 'it reverses'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

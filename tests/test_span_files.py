@@ -30,11 +30,11 @@ def test_a_non_finite_prediction_leaves_no_file(tmp_path):
         ('{"qid": 1, "pred_relevant_windows": []}', "a second prediction"),
         ('{"qid": 2, "pred_relevant_windows": [[2, 1, 0]]}', "a span ends before"),
         ('{"qid": 2, "pred_relevant_windows": [[1, 2]]}', "expected a list"),
-        ('{"qid": [], "pred_relevant_windows": []}', "'qid' must be"),
-        ('{"qid": 2, "pred_relevant_wi', "not valid JSON"),
+        ('{"qid": [], "pred_relevant_windows": []}', "'qid' cannot be"),
+        ('{"qid": 2, "pred_relevant_wi', "is not valid JSON"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
     (tmp_path / "p.jsonl").write_text('{"qid": 1, "pred_relevant_windows": []}\n' + line)
-    with pytest.raises(InputError, match=f"line 2: {message}"):
+    with pytest.raises(InputError, match=f"line 2:? {message}"):
         read_predictions(tmp_path / "p.jsonl")

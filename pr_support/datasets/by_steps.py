@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pr_support.datasets.json_files import field, read_json, tidy
+from pr_support.datasets.json_files import field, read_json
 from pr_support.drawing.by_steps import Group, relative_gain
 from pr_support.errors import InputError
+from pr_support.video.names import tidy
 
 
 def group_by_steps(plans: str | Path, texts: Sequence[str]) -> dict[int, list[int]]:

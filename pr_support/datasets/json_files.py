@@ -1,23 +1,31 @@
-"""What the readers of annotation files share: JSON, its fields, and names that are safe in a path."""
+"""JSON and JSON Lines files, and checks of their fields. `where` is a value's place, for messages."""
 
 import json
 import re
-import unicodedata
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pr_support.datasets.tables import read_bytes, read_lines
 from pr_support.errors import InputError
 
 
-def parse_json(content: bytes, source: object) -> Any:
+def parse_json(content: str | bytes, where: object) -> Any:
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}") from None
+        raise InputError(f"{where} is not valid JSON: {error}") from None
 
 
 def read_json(path: Path) -> Any:
-    return parse_json(path.read_bytes(), path)
+    return parse_json(read_bytes(path), path)
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each line's place and its value."""
+    for where, line in read_lines(path):
+        yield where, parse_json(line, where)
 
 
 def field(record: Any, key: str, kind: Any, where: object) -> Any:
@@ -28,9 +36,24 @@ def field(record: Any, key: str, kind: Any, where: object) -> Any:
     return record[key]
 
 
-def tidy(text: str) -> str:
-    """Single spaces, and accents joined to their letters, which macOS stores apart."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+def positive_field(record: Any, key: str, where: object) -> float:
+    value = field(record, key, object, where)
+    if not is_finite(value) or value <= 0:
+        raise InputError(f"{where}: {key!r} must be a positive number, not {value!r:.40}")
+    return float(value)
+
+
+def rows_field(record: Any, key: str, columns: Sequence[str], where: object) -> list[list[float]]:
+    """A list of lists, each with a number for every column."""
+    rows = field(record, key, list, where)
+    for row in rows:
+        if not isinstance(row, list) or len(row) != len(columns) or not all(map(is_finite, row)):
+            raise InputError(f"{where}: expected a list of [{', '.join(columns)}] in finite numbers, got {rows!r:.60}")
+    return [[float(value) for value in row] for row in rows]
+
+
+def is_finite(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
 def plain_name(name: Any, where: object) -> str:

@@ -1,8 +1,8 @@
 """What every source of referring segmentation data is read into."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -13,6 +13,14 @@ class Expression(NamedTuple):
     id: str
     text: str
     objects: tuple[str, ...]  # the expression means all of these, which may be none
+
+
+@runtime_checkable
+class StoredMasks(Protocol):
+    """Masks on disk that can be checked much faster than they can be drawn."""
+
+    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
+        """Bytes that change whenever the masks do. Raises InputError at one that is damaged or of the wrong size."""
 
 
 @dataclass(frozen=True)

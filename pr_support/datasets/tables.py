@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pr_support.errors import InputError
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ",;\t|"
 MAX_BYTES = 256 << 20
 MAX_HEADER_LINE = 50
@@ -27,16 +28,28 @@ class Row:
         return self.cells[column]
 
 
-def read_text(path: str | Path) -> str:
-    """A UTF-8 file's text, without a byte-order mark and with every line ending as a newline."""
+def read_bytes(path: str | Path) -> bytes:
     try:
         if Path(path).stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB")
-        return Path(path).read_text(encoding="utf-8-sig")
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
+
+
+def read_text(path: str | Path) -> str:
+    """A UTF-8 file's text, without a byte-order mark and with every line ending as a newline."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')") from error
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """The place and the text of each line that is not blank."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.strip():
+            yield f"{path}, line {number}", line
 
 
 def read_table(path: str | Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:

@@ -1,19 +1,32 @@
 """Temporal grounding data: videos with their queries and spans, split for training, validation and the final score."""
 
 import logging
+import math
 import random
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pr_support.datasets.span_formats import CHARADES_DURATIONS, SUFFIXES, TABLE_SUFFIXES, Entry, QueryId, read_entries
+from pr_support.datasets.span_formats import CHARADES_DURATIONS, DURATION_ADVICE, SUFFIXES, Entry, QueryId, read_entries
 from pr_support.datasets.splits import PARTS, Splits
+from pr_support.datasets.tables import TABLE_SUFFIXES
 from pr_support.errors import InputError
-from pr_support.features import Features, video_key, without_extension
+from pr_support.features import Features
+from pr_support.metrics import span_scores
+from pr_support.video.names import video_key, without_extension
 
 HELD_OUT_SHARE = 0.1
+QVHIGHLIGHTS_WINDOWS = 10  # its evaluator's mean average precision reads this many
+# Two honest measures of a video's length differ by rounding, or by sound that outlasts the picture.
+SLACK_SECONDS, SLACK_SHARE = 1.0, 0.05
+FLOAT_ERROR = 1e-6  # seconds
+# The words in a file's name. ActivityNet Captions' test labels are private, and its val_2 stands in for them.
+PART_WORDS = {"train": "train(ing)?", "validation": "val(id|idation)?(?!_2$)", "test": "test(ing)?|val_2$"}
+# Named for a part, but not its annotations: hidden and lock files, Charades' durations, ActivityNet's lists of
+# videos, and QVHighlights' subtitles for pre-training.
+OTHER_FILES = re.compile(rf"^[.~]|^{CHARADES_DURATIONS}|_(ids|videos)$|^subs_train$")
 log = logging.getLogger(__name__)
 
 
@@ -28,9 +41,13 @@ class Query:
 
 @dataclass(frozen=True)
 class SpanVideo:
+    """The last two fields are the rules of the evaluator that belongs to the format the video was read from."""
+
     name: str
     duration: float
     queries: tuple[Query, ...]
+    windows: int = 5  # how many spans to predict for each query
+    ties_hit: bool = False  # whether an IoU equal to the threshold counts
 
     @property
     def texts(self) -> list[str]:
@@ -46,7 +63,7 @@ def read_annotations(path: str | Path, features: Features | None = None) -> list
     path = Path(path)
     grouped: dict[str, list[Entry]] = {}
     for entry in read_entries(path):
-        if not entry.video or not isinstance(entry.text, str) or not any(map(str.isalnum, entry.text)):
+        if not entry.video or not any(map(str.isalnum, entry.text)):
             raise InputError(f"{entry.where}: a query needs a video and a text with a word in it")
         grouped.setdefault(entry.video, []).append(entry)
     if features is not None and (missing := [name for name in grouped if name not in features]):
@@ -65,7 +82,7 @@ def read_annotations(path: str | Path, features: Features | None = None) -> list
                 if inside[0] >= inside[1]:
                     empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
                     continue
-                if (excess := max(-start, end - duration)) > 1e-6:  # less is rounding
+                if (excess := max(-start, end - duration)) > FLOAT_ERROR:
                     clipped.append(excess)
                 spans.append(inside)
             if spans or not entry.spans:
@@ -85,6 +102,8 @@ def read_annotations(path: str | Path, features: Features | None = None) -> list
         log.warning(f"{path}: clipped {len(clipped)} spans to their videos, by up to {max(clipped):.3g} s")
     if empty:
         log.warning(f"{path}: left out {len(empty)} empty spans, such as {empty[0].removeprefix(f'{path}, ')}")
+    if path.suffix.lower() == ".jsonl":
+        return [replace(video, windows=QVHIGHLIGHTS_WINDOWS, ties_hit=True) for video in videos]
     return videos
 
 
@@ -94,16 +113,29 @@ def _duration(entries: list[Entry], features: Features | None) -> float:
     stated = {entry.duration for entry in entries if entry.duration}
     if len(stated) > 1:
         raise InputError(f"{where}: the video '{name}' is given as {min(stated):g} s and as {max(stated):g} s long")
+    recorded = None if features is None else features.duration(name)
     if stated:
-        return stated.pop()
+        duration = stated.pop()
+        if recorded and not math.isclose(duration, recorded, rel_tol=SLACK_SHARE, abs_tol=SLACK_SECONDS):
+            raise InputError(
+                f"{where}: '{name}' lasts {duration:g} s here, but {recorded:g} s in its features. {DURATION_ADVICE}"
+            )
+        return duration
     if features is None:
         return max((end for entry in entries for _, end in entry.spans), default=0.0)
-    if (duration := features.duration(name)) is None:
+    if recorded is None:
         raise InputError(
             f"{where}: neither this file nor the features give the duration of '{name}'; add a 'duration' column, "
             "or for Charades-STA put Charades_v1_train.csv and Charades_v1_test.csv in the same folder"
         )
-    return duration
+    return recorded
+
+
+def score(videos: Sequence[SpanVideo], ranked: Mapping[QueryId, Sequence[Sequence[float]]]) -> dict[str, float]:
+    """Rank n at IoU m and mean IoU, in percent. `ranked[query.id]` holds a query's predicted spans, best first."""
+    queries = [query for video in videos for query in video.queries]
+    ties_hit = [video.ties_hit for video in videos for _ in video.queries]
+    return span_scores([ranked[query.id] for query in queries], [query.spans for query in queries], ties_hit)
 
 
 def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> Splits[SpanVideo]:
@@ -135,16 +167,13 @@ def _split_files(data: Path) -> dict[str, Path]:
         raise InputError(f"{data}: no such file or folder")
     if not data.is_dir():
         return {"train": data}
-    # The benchmarks' downloads also hold durations and lists of videos, which are named for splits too.
-    others = rf"^[.~]|^{CHARADES_DURATIONS}|_(ids|videos)$"
-    files = [
-        f for f in sorted(data.iterdir()) if f.suffix.lower() in SUFFIXES and not re.search(others, f.stem.lower())
-    ]
-    # ActivityNet Captions' test labels are private, and its val_2 stands in for them.
-    words = {"train": "train(ing)?", "validation": "val(id|idation)?(?!_2$)", "test": "test(ing)?|val_2$"}
+    files = [file for file in sorted(data.iterdir()) if file.suffix.lower() in SUFFIXES]
+    files = [file for file in files if not OTHER_FILES.search(file.stem.lower())]
     found = {}
-    for split, word in words.items():
+    for split, word in PART_WORDS.items():
         named = [file for file in files if re.search(rf"(?<![a-z])({word})(?![a-z])", file.stem.lower())]
+        if len(named) > 1:  # QVHighlights' test set comes both with and without its spans
+            named = [file for file in named if any(entry.spans for entry in read_entries(file))]
         if len(named) > 1:
             raise InputError(f"{data}: both {named[0].name} and {named[1].name} are named for {split}; keep one")
         if named:

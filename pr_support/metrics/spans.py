@@ -1,4 +1,8 @@
-"""Rank n at IoU m, and mean IoU, counted as 2D-TAN counts them: a hit lies strictly above the threshold."""
+"""Rank n at IoU m, and mean IoU.
+
+A tie is an IoU equal to m. It is a miss for 2D-TAN and the paper, and a hit for QVHighlights: `ties_hit` chooses, for
+all queries or for each.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,17 +41,18 @@ def best_ious(ranked: Ranked, truths: Truths, n: int) -> np.ndarray:
     return ious
 
 
-def hit_rate(ious: np.ndarray, m: float) -> float:
-    return 100 * float(np.mean(ious.max(axis=1) > m))
+def hit_rate(ious: np.ndarray, m: float, ties_hit: ArrayLike) -> float:
+    best = ious.max(axis=1)
+    return 100 * float(np.mean(np.where(ties_hit, best >= m, best > m)))
 
 
-def rank_at(ranked: Ranked, truths: Truths, n: int, m: float) -> float:
+def rank_at(ranked: Ranked, truths: Truths, n: int, m: float, ties_hit: ArrayLike = False) -> float:
     """The percentage of queries with an IoU above m among their first n spans."""
-    return hit_rate(best_ious(ranked, truths, n), m)
+    return hit_rate(best_ious(ranked, truths, n), m, ties_hit)
 
 
-def span_scores(ranked: Ranked, truths: Truths) -> dict[str, float]:
+def span_scores(ranked: Ranked, truths: Truths, ties_hit: ArrayLike = False) -> dict[str, float]:
     """R1@0.1 to R5@0.7, and the first span's mean IoU, in percent."""
     ious = best_ious(ranked, truths, max(RANKS))
-    recalls = {f"R{n}@{m}": hit_rate(ious[:, :n], m) for n in RANKS for m in THRESHOLDS}
+    recalls = {f"R{n}@{m}": hit_rate(ious[:, :n], m, ties_hit) for n in RANKS for m in THRESHOLDS}
     return recalls | {"mIoU": 100 * float(ious[:, 0].mean())}

@@ -20,12 +20,13 @@ from tqdm import tqdm
 
 from pr_support.devices import default_device, use_onednn
 from pr_support.errors import InputError
-from pr_support.features import NUMPY_SUFFIXES, video_key
+from pr_support.features import NUMPY_SUFFIXES
 from pr_support.outputs import whole
 from pr_support.pretrained import c3d
 from pr_support.pretrained.hub import load_whole
 from pr_support.video import VideoSource, open_video
 from pr_support.video.frames import Video
+from pr_support.video.names import video_key
 
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
 FRAMES_PER_BATCH = 16

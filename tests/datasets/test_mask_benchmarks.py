@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from mask_samples import T, cut, edit_json, encode, save, save_mevis, save_palette, truth
+from mask_samples import T, cut, edit_json, encode, indices, palette_image, save, save_mevis, save_palette, truth
 
+from pr_support.datasets import shapes
 from pr_support.datasets.rvos import check, read_split, read_splits
 from pr_support.errors import InputError
 
@@ -68,6 +71,32 @@ def test_a_fault_in_mevis_is_named_before_training(tmp_path, damage, cause):
     damage(save_mevis(tmp_path))
     with pytest.raises(InputError, match=cause):
         check(read_split(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        in_meta(lambda videos: videos["clip"]["expressions"]["0"].update(exp="a box going left")),
+        in_meta(lambda videos: videos["clip"]["expressions"]["0"].update(anno_id=[1])),
+        in_masks(lambda masks: masks["0"].reverse()),
+        in_masks(lambda masks: masks["1"].reverse()),
+    ],
+)
+def test_the_digest_follows_the_labels_and_not_their_place(tmp_path, change):
+    digest = check(read_split(save_mevis(tmp_path / "a")))
+    assert check(read_split(save_mevis(tmp_path / "b"))) == digest
+    change(tmp_path / "b")
+    assert check(read_split(tmp_path / "b")) != digest
+
+
+def test_the_digest_follows_a_palette_mask_and_generated_masks(tmp_path):
+    digest = check(read_split(save_palette(tmp_path / "a")))
+    folder = save_palette(tmp_path / "b")
+    assert check(read_split(folder)) == digest
+    save(folder / "Annotations" / "clip" / "00003.png", palette_image(indices()[0]))
+    assert check(read_split(folder)) != digest
+    (video,) = shapes.generate("test", 1).videos
+    assert check([video]) != check([replace(video, masks=lambda *which: ~video.masks(*which))])
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), cut, lambda path: save(path, np.ones((3, 3), bool))])

@@ -17,10 +17,17 @@ def videos(tmp_path):
 
 
 def test_the_truth_scores_100_and_silence_scores_only_where_there_is_no_target(videos):
-    assert summary(score_masks(videos, perfect)) == {"J": 100, "F": 100, "J&F": 100}
+    assert set(summary(score_masks(videos, perfect)).values()) == {100}
     silent = score_masks(videos, lambda _: np.zeros((T, 3, H, W), bool))
     assert [result.j.mean() for result in silent] == [0, 0, 1]
     assert summary(silent)["J&F"] == pytest.approx(100 / 3)
+
+
+def test_texts_with_and_without_a_target_are_also_scored_apart_if_there_are_both(videos):
+    silent = score_masks(videos, lambda _: np.zeros((T, 3, H, W), bool))
+    scores = summary(silent)
+    assert list(scores)[:3] == list(summary(silent[:2])) == ["J", "F", "J&F"]
+    assert [scores[f"J{group}"] for group in ("", " (target)", " (no target)")] == pytest.approx([100 / 3, 0, 100])
 
 
 def test_only_labelled_frames_are_asked_for(videos):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pr_support.datasets.vtg import Query, SpanVideo, preview, read_annotations, read_splits
+from pr_support.datasets.vtg import Query, SpanVideo, preview, read_annotations, read_splits, score
 from pr_support.errors import InputError
 from pr_support.features import Features
 
@@ -68,6 +68,31 @@ def test_lines_that_contradict_each_other_are_refused(tmp_path, second, message)
     (tmp_path / "a.jsonl").write_text(f"{json.dumps(first)}\n{json.dumps(first | second)}")
     with pytest.raises(InputError, match=message):
         read_annotations(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("cars,0,12,stops,12", "lasts 12 s here, but 30 s in its features"), ("untimed,4,12,stops,8", "span's length")],
+)
+def test_a_duration_that_is_not_the_videos_is_refused(tmp_path, features, row, message):
+    (tmp_path / "a.csv").write_text(f"video,start,end,text,duration\n{row}")
+    with pytest.raises(InputError, match=message):
+        read_annotations(tmp_path / "a.csv", features)
+
+
+def test_a_rounded_duration_is_kept(tmp_path, features):
+    (tmp_path / "a.csv").write_text("video,start,end,text,duration\ncars,0,12,stops,29")
+    assert read_annotations(tmp_path / "a.csv", features)[0].duration == 29
+
+
+def test_qvhighlights_folder_loads_with_its_own_rules(tmp_path):
+    files = ["highlight_train_release", "highlight_val_release", "highlight_test_with_gt", "subs_train"]
+    for name, file in zip("abcde", [*files, "highlight_test_release"]):
+        spans = {"relevant_windows": [[0, 2]]} if file in files else {}
+        (tmp_path / f"{file}.jsonl").write_text(json.dumps({"qid": 1, "vid": name, "query": "runs", **spans}))
+    splits = read_splits(tmp_path, None)
+    assert names(splits) == ["a", "b", "c"]
+    assert splits.test[0].windows == 10 and score(splits.test, {1: [(0, 1, 0.9)]})["R1@0.5"] == 100
 
 
 def test_named_splits_are_used_as_they_are_and_the_downloads_other_files_are_not(tmp_path):

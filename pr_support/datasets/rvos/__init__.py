@@ -1,19 +1,23 @@
 """Referring segmentation data on disk: the benchmarks' layouts and one's own labels. See docs/masks.md."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from pr_support.datasets.masks import MaskSplit, MaskVideo
+import numpy as np
+
+from pr_support.datasets.masks import MaskSplit, MaskVideo, StoredMasks
 from pr_support.datasets.rvos.benchmarks import mevis_file, palette_file, read_mevis, read_palette
 from pr_support.datasets.rvos.holdout import hold_out
-from pr_support.datasets.rvos.label_images import ImageMasks
 from pr_support.datasets.rvos.own import read_own, table_file
 from pr_support.datasets.rvos.pictures import preview
-from pr_support.datasets.rvos.run_lengths import TrackMasks
 from pr_support.datasets.splits import Splits
 from pr_support.errors import InputError
 
 __all__ = ["check", "preview", "read_labelled_split", "read_split", "read_splits"]
+
+DIGEST_LENGTH = 16  # 64 bits: enough to notice a change, and short enough to print
 
 
 def read_split(folder: str | Path) -> MaskSplit:
@@ -53,9 +57,19 @@ def read_splits(data: str | Path, seed: int = 0) -> Splits[MaskVideo]:
     return hold_out(train, test, seed)
 
 
-def check(split: MaskSplit | Sequence[MaskVideo]) -> None:
-    """Raise InputError at the first frame or mask that is missing, cut short or of the wrong size."""
+def check(split: MaskSplit | Sequence[MaskVideo]) -> str:
+    """Raise InputError at the first frame or mask that is missing, cut short or of the wrong size.
+
+    Returns a digest of the texts, their objects, the labelled frames and the masks, wherever the files lie.
+    """
+    digest = hashlib.sha256()
     for video in split.videos if isinstance(split, MaskSplit) else split:
         video.video.check()
-        if isinstance(video.masks, TrackMasks | ImageMasks):
-            video.masks.check()
+        digest.update(json.dumps([video.name, video.expressions, video.labelled]).encode())
+        if isinstance(video.masks, StoredMasks):
+            parts = video.masks.checked_content(video.objects, video.labelled)
+        else:
+            parts = (np.packbits(video.masks(video.objects, [frame])).tobytes() for frame in video.labelled)
+        for part in parts:
+            digest.update(part)
+    return digest.hexdigest()[:DIGEST_LENGTH]

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pr_support.datasets.json_files import field, plain_name, read_json, tidy
+from pr_support.datasets.json_files import field, plain_name, read_json
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
 from pr_support.datasets.rvos.label_images import ImageMasks
 from pr_support.datasets.rvos.run_lengths import TrackMasks, index_tracks
 from pr_support.errors import InputError
 from pr_support.video.frames import FrameFiles, Video
 from pr_support.video.images import list_images
+from pr_support.video.names import tidy
 
 MEVIS_FILES = {
     "meta_expressions_v2.json": "mevis-v2",

@@ -1,6 +1,6 @@
 """Masks kept as one image for each frame, in which every object has its own value or colour."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,9 +36,11 @@ class ImageMasks:
         black_and_white = name == "1" and labels.max() == 255 and np.array_equal(labels > 0, labels == 255)
         return 255 if black_and_white else int(name)
 
-    def check(self) -> None:
-        for path in self.paths.values():
-            expect_size(inspect_image(Path(path)), self.video.size, path)
+    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
+        yield repr(self.colours).encode()
+        for path in (Path(self.paths[frame]) for frame in frames):
+            expect_size(inspect_image(path), self.video.size, path)
+            yield path.read_bytes()
 
 
 WHITE_FIRST = (b"\xff\xff\xff", b"\xff\xff\xff\0\0\0")  # palettes that an optimiser may give a black-and-white mask

@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from pr_support.datasets.json_files import plain_name, tidy
+from pr_support.datasets.json_files import plain_name
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
 from pr_support.datasets.rvos.label_formats import Labels, is_export, read_video_labels
 from pr_support.datasets.tables import Row, read_table
 from pr_support.errors import InputError
 from pr_support.video import open_video
 from pr_support.video.images import list_images, visible_entries
+from pr_support.video.names import VIDEO_SUFFIXES, folded, tidy, video_key
 
 FOOTAGE_FOLDERS = ("videos", "frames", "images", "jpegimages")
 LABEL_FOLDERS = ("labels", "masks", "annotations")
 EXPORTED_FRAMES = ("images/default", "images", "JPEGImages")
-VIDEO_SUFFIX = re.compile(r"\.(mp4|m4v|mov|mkv|webm|gif|avi|ts|mts|mpg|mpeg|flv|wmv|ogv)$")
 LABEL_SUFFIX = re.compile(r"\.(json|zip)$")
 
 
@@ -25,14 +25,6 @@ def table_file(folder: Path) -> Path | None:
     if len(tables) > 1:
         raise InputError(f"{folder} holds both {tables[0].name} and {tables[1].name}: keep one table")
     return tables[0] if tables else None
-
-
-def folded(name: str) -> str:
-    return tidy(name.casefold())
-
-
-def video_key(name: str) -> str:
-    return VIDEO_SUFFIX.sub("", folded(name))
 
 
 def read_own(folder: Path, table: Path) -> MaskSplit:
@@ -66,7 +58,7 @@ def find_sources(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[Pa
             masks = place != folder and place.name.lower() in LABEL_FOLDERS
             if (masks or is_export(path)) if path.is_dir() else LABEL_SUFFIX.search(name):
                 labels[video_key(LABEL_SUFFIX.sub("", name))].append(path)
-            elif path not in kinds and (path.is_dir() or VIDEO_SUFFIX.search(name)):
+            elif path not in kinds and (path.is_dir() or name.endswith(VIDEO_SUFFIXES)):
                 footage[video_key(name)].append(path)
     return footage, labels
 

@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -131,8 +131,10 @@ class TrackMasks:
                     paint(mask, run_lengths(rles[frame], self.size, self.where(name, frame)))
         return masks
 
-    def check(self) -> None:
-        for name in self.tracks:
-            for frame, rle in enumerate(self.rles(name)):
-                if rle:
-                    run_lengths(rle, self.video.size, self.where(name, frame))
+    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
+        for name in objects:
+            rles = self.rles(name)
+            for frame in frames:
+                if rles[frame]:
+                    run_lengths(rles[frame], self.video.size, self.where(name, frame))
+                    yield f"{name} {frame} {rles[frame]['counts']} ".encode()

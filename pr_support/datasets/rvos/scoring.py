@@ -56,8 +56,19 @@ def every_frame(predictions: Iterable[np.ndarray], frames: int, texts: int) -> I
 
 
 def summary(results: Sequence[ExpressionScore]) -> dict[str, float]:
-    """J, F and J&F, in percent."""
+    """J, F and J&F of all texts, in percent, and then of those with and without a target, if there are both.
+
+    Finding nothing scores 100 on a text without a target, so a few such texts can hide a poor model.
+    """
     if not results:
         raise InputError("there is no expression to score")
+    present = [result for result in results if result.expression.objects]
+    absent = [result for result in results if not result.expression.objects]
+    if present and absent:
+        return means(results) | means(present, " (target)") | means(absent, " (no target)")
+    return means(results)
+
+
+def means(results: Sequence[ExpressionScore], group: str = "") -> dict[str, float]:
     j, f = 100 * np.mean([(result.j.mean(), result.f.mean()) for result in results], axis=0)
-    return {"J": float(j), "F": float(f), "J&F": float(j + f) / 2}
+    return {f"J{group}": float(j), f"F{group}": float(f), f"J&F{group}": float(j + f) / 2}
