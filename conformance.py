@@ -10,19 +10,11 @@ from collections.abc import Callable
 
 from torch import nn
 
+from pr_support import metrics
 from pr_support.conformance import masks, recurrence, segments, stages
 from pr_support.conformance.probe import probing
-from pr_support.conformance.report import Failure, Report
-
-__all__ = [
-    "Failure",
-    "Report",
-    "check_mask_metrics",
-    "check_planner",
-    "check_rank",
-    "check_refiner",
-    "check_scaled_iou",
-]
+from pr_support.conformance.report import Failure as Failure
+from pr_support.conformance.report import Report
 
 
 def check_refiner(make: Callable[[int], nn.Module], *, dim: int = 96, positions: bool = True, seed: int = 0) -> Report:
@@ -35,8 +27,7 @@ def check_refiner(make: Callable[[int], nn.Module], *, dim: int = 96, positions:
         probe.check_repeatable()
         probe.check_samples_apart()
         for check in (stages.check_stages, recurrence.check_residual, recurrence.check_chain):
-            with report.recording():
-                check(probe)
+            report.run(check, probe)
         if not positions:
             stages.check_equivariance(probe)
     return report
@@ -51,8 +42,7 @@ def check_planner(decompose: Callable, *, reading: str | None = None, seed: int 
 
     report = Report("Planner")
     for case in plans.cases(reading, seed):
-        with report.recording():
-            plans.check_plan(decompose, case)
+        report.run(plans.check_plan, decompose, case)
     return report
 
 
@@ -61,28 +51,23 @@ def check_scaled_iou(
 ) -> Report:
     """§3.4. `scaled_iou(iou)` and `loss(logits, iou)` take [b, segments] tensors and use these thresholds."""
     report = Report("Scaled IoU")
-    with report.recording():
-        segments.check_targets(scaled_iou, low, high)
+    report.run(segments.check_targets, scaled_iou, low, high)
     if loss is not None:
-        with report.recording():
-            segments.check_loss(loss, low, high)
+        report.run(segments.check_loss, loss, low, high)
     return report
 
 
 def check_mask_metrics(jaccard: Callable, boundary_f: Callable | None = None) -> Report:
     """§5.1's J and F. Each takes two boolean [t, h, w] arrays and returns t scores from 0 to 1."""
     report = Report("Mask metrics")
-    with report.recording():
-        masks.check_metric("§5.1, J", jaccard, masks.region_similarity)
+    report.run(masks.check_metric, "§5.1, J", jaccard, metrics.jaccard)
     if boundary_f is not None:
-        with report.recording():
-            masks.check_metric("§5.1, F", boundary_f, masks.contour_accuracy)
+        report.run(masks.check_metric, "§5.1, F", boundary_f, metrics.boundary_f)
     return report
 
 
 def check_rank(rank_at: Callable) -> Report:
     """§5.2's Rank n@m. `rank_at(ranked, truths, n, m)` takes each query's (start, end) spans, best first."""
     report = Report("Rank n@m")
-    with report.recording():
-        segments.check_rank(rank_at)
+    report.run(segments.check_rank, rank_at)
     return report

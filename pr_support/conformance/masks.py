@@ -1,6 +1,5 @@
-"""§5.1's J and F, as the DAVIS and MeViS benchmarks define them, by brute force on a few drawn masks."""
+"""§5.1's J and F, as the DAVIS and MeViS benchmarks define them, on a few drawn masks."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ import numpy as np
 from pr_support.conformance.report import Example, Failure, blaming
 
 Box = tuple[int, int, int, int]  # top, bottom, left, right
-BOUNDARY_TOLERANCE = 0.008  # of the frame's diagonal, rounded up to whole pixels
 
 
 class Case(NamedTuple):
@@ -36,26 +34,6 @@ CASES = [
 ]
 
 
-def region_similarity(a: np.ndarray, b: np.ndarray) -> float:
-    return float((a & b).sum() / (a | b).sum()) if (a | b).any() else 1.0
-
-
-def boundary(mask: np.ndarray) -> np.ndarray:
-    """[k, 2]: the pixels that differ from the neighbour to the right, below, or below and to the right."""
-    padded = np.pad(mask, (0, 1), mode="edge")
-    return np.argwhere((mask != padded[:-1, 1:]) | (mask != padded[1:, :-1]) | (mask != padded[1:, 1:]))
-
-
-def contour_accuracy(a: np.ndarray, b: np.ndarray) -> float:
-    first, second = boundary(a), boundary(b)
-    if not len(first) or not len(second):
-        return float(len(first) == len(second))
-    radius = math.ceil(BOUNDARY_TOLERANCE * math.hypot(*a.shape))
-    near = ((first[:, None] - second[None]) ** 2).sum(axis=-1) <= radius**2
-    precision, recall = near.any(axis=1).mean(), near.any(axis=0).mean()
-    return float(2 * precision * recall / (precision + recall)) if near.any() else 0.0
-
-
 def draw(boxes: list[Box], size: tuple[int, int]) -> np.ndarray:
     mask = np.zeros(size, dtype=bool)
     for top, bottom, left, right in boxes:
@@ -63,7 +41,7 @@ def draw(boxes: list[Box], size: tuple[int, int]) -> np.ndarray:
     return mask
 
 
-def check_metric(rule: str, metric: Callable, reference: Callable[[np.ndarray, np.ndarray], float]) -> None:
+def check_metric(rule: str, metric: Callable, reference: Callable) -> None:
     """Each case as a video of one frame, then all of them as the frames of one video."""
     for size in SIZES:
         for video in [*([case] for case in CASES), CASES]:
@@ -76,6 +54,6 @@ def check_metric(rule: str, metric: Callable, reference: Callable[[np.ndarray, n
             example = Example(f"{list(a.shape)} masks of {text}", (a, b))
             with blaming(example):
                 got = np.atleast_1d(np.asarray(metric(a.copy(), b.copy()), dtype=float))
-            expected = np.array([reference(*frames) for frames in zip(a, b)])
+            expected = reference(a, b)
             if got.shape != expected.shape or not np.allclose(got, expected, rtol=0, atol=1e-4):
                 raise Failure(rule, f"for {about}: expected {expected.round(4)}, got {got.round(4)}", example)

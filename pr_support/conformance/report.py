@@ -1,6 +1,6 @@
 """What a check returns, and how it calls the code under test."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -50,6 +50,10 @@ class Report:
         except Failure as failure:
             if all(failure.rule != earlier.rule for earlier in self.failures):
                 self.failures.append(failure)
+
+    def run(self, check: Callable, *arguments: Any) -> None:
+        with self.recording():
+            check(*arguments)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pr_support.conformance.probe import FRAMES, TOKENS, TOLERANCE, Inputs, Probe, distance
 from pr_support.conformance.report import Failure
-from pr_support.conformance.tracing import Dependence, differs, record, trace
+from pr_support.conformance.tracing import Operation, differs, record, trace
 
 FRAME, TRACK = 0, 1
 SPACE, TIME = "Eq. 2, SelfAttnS", "Eq. 3, SelfAttnT"
@@ -93,7 +93,7 @@ class Step:
         for index in self.framewise[::-stride]:
             elements = self.results[index].on_one(FRAME).nonzero()
             nudged = record(self.probe, self.inputs, nudge=(index, int(elements[len(elements) // 2])))[-1]
-            moved = differs(nudged.values, self.output.operation.values)
+            moved = differs(nudged.values, self.output.values)
             frames, tracks = rearrange(moved, "(t n c) -> t n c", t=FRAMES, n=TOKENS).any(dim=-1).nonzero().T
             if len(frames) > 1 and len(tracks.unique()) == 1:
                 return
@@ -123,13 +123,13 @@ class Step:
     def check_untied(self, spatial: int) -> None:
         names = {w.untyped_storage().data_ptr(): name for name, w in self.probe.module.named_parameters()}
 
-        def matrices(results: list[Dependence]) -> set[tuple[str, int]]:
+        def matrices(results: list[Operation]) -> set[tuple[str, int]]:
             """Those applied to tokens. The offset tells apart slices of one stacked parameter."""
             return {
                 (name, int(operand.storage_offset()))
                 for result in results
-                if result.tokens.any() and any(word in result.operation.name for word in PRODUCTS)
-                for operand in result.operation.operands
+                if result.tokens.any() and any(word in result.name for word in PRODUCTS)
+                for operand in result.operands
                 if operand.ndim > 1 and (name := names.get(operand.untyped_storage().data_ptr()))
             }
 
@@ -140,8 +140,8 @@ class Step:
     def check_softmax(self) -> None:
         """Attention weights sum to 1 along the axis that their product with the values sums over."""
         for result in self.results:
-            if result.operation.name.startswith(("bmm", "mm")) and result.tokens.any():
-                left, right = result.operation.operands[:2]
+            if result.name.startswith(("bmm", "mm")) and result.tokens.any():
+                left, right = result.operands[:2]
                 if any(is_distribution(x.mT) and not is_distribution(x) for x in (left, right.mT)):
                     rule = TIME if result.verb.any() else SPACE
                     self.fail(rule, "attention weights sum to 1 over the queries: softmax is along the wrong axis")

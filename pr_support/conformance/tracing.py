@@ -5,8 +5,8 @@ module's layout, nor of how it writes attention: a value that depends on one who
 through spatial attention and not yet through temporal attention.
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from einops import rearrange
@@ -16,10 +16,22 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pr_support.conformance.probe import FRAMES, TOKENS, Inputs, Probe
 
 
-class Operation(NamedTuple):
+@dataclass
+class Operation:
+    """One result of PyTorch's, and for each of its e elements the inputs that change it."""
+
     name: str
     operands: list[Tensor]
-    values: Tensor  # flat
+    values: Tensor  # [e]
+    tokens: Tensor = field(init=False)  # [t, n, e]
+    noun: Tensor = field(init=False)  # [e]
+    verb: Tensor = field(init=False)  # [e]
+
+    def on_one(self, axis: int) -> Tensor:
+        """[e]: does the element depend on one whole frame (axis 0) or track (axis 1), and on no other token?"""
+        touched, whole = self.tokens.any(dim=1 - axis), self.tokens.all(dim=1 - axis)
+        # A value that ReLU has set to zero responds to an arbitrary part of what it depends on.
+        return (touched.sum(dim=0) == 1) & whole.any(dim=0) & (self.values != 0)
 
 
 class Recorder(TorchDispatchMode):
@@ -43,22 +55,6 @@ class Recorder(TorchDispatchMode):
         return out
 
 
-@dataclass
-class Dependence:
-    """For each of the e elements of a result, the inputs that change it."""
-
-    operation: Operation
-    tokens: Tensor  # [t, n, e]
-    noun: Tensor  # [e]
-    verb: Tensor  # [e]
-
-    def on_one(self, axis: int) -> Tensor:
-        """[e]: does the element depend on one whole frame (axis 0) or track (axis 1), and on no other token?"""
-        touched, whole = self.tokens.any(dim=1 - axis), self.tokens.all(dim=1 - axis)
-        # A value that ReLU has set to zero responds to an arbitrary part of what it depends on.
-        return (touched.sum(dim=0) == 1) & whole.any(dim=0) & (self.operation.values != 0)
-
-
 def differs(a: Tensor, b: Tensor) -> Tensor:
     return ~torch.isclose(a, b, rtol=1e-4, atol=1e-5, equal_nan=True)
 
@@ -69,7 +65,7 @@ def record(probe: Probe, inputs: Inputs, nudge: tuple[int, int] | None = None) -
     return recorder.operations
 
 
-def trace(probe: Probe, inputs: Inputs) -> list[Dependence]:
+def trace(probe: Probe, inputs: Inputs) -> list[Operation]:
     """One entry for each operation, in order. The last is the output, since the probe ends by copying it."""
     other = probe.draw()
     one_hot = torch.eye(FRAMES * TOKENS, dtype=torch.bool, device=inputs.tokens.device)
@@ -77,12 +73,11 @@ def trace(probe: Probe, inputs: Inputs) -> list[Dependence]:
     altered = [inputs._replace(tokens=torch.where(place, other.tokens, inputs.tokens)) for place in places]
     altered += [inputs._replace(nouns=other.nouns), inputs._replace(verbs=other.verbs)]
     original, *runs = (record(probe, x) for x in [inputs, *altered])
-    dependences = []
     for index, operation in [*enumerate(original[:-1]), (-1, original[-1])]:
         changed = torch.stack([changes(operation, run, index) for run in runs])
-        tokens = rearrange(changed[:-2], "(t n) e -> t n e", t=FRAMES)
-        dependences.append(Dependence(operation, tokens, noun=changed[-2], verb=changed[-1]))
-    return dependences
+        operation.tokens = rearrange(changed[:-2], "(t n) e -> t n e", t=FRAMES)
+        operation.noun, operation.verb = changed[-2:]
+    return original
 
 
 def changes(operation: Operation, run: list[Operation], index: int) -> Tensor:
