@@ -132,6 +132,36 @@ def test_any_tree_gives_a_plan_from_its_own_words(tree):
     check_text_order(decompose(tree))
 
 
+def literal_plan(tree, reading):
+    """Algorithm 1 on nltk's own addresses of nodes, which sort in pre-order. It shares no code with planner.py."""
+    leaves = tree.treepositions("leaves")
+    nodes = sorted(set(tree.treepositions()) - set(leaves))
+    nps, vps = ([node for node in nodes if tree[node].label() == label] for label in ("NP", "VP"))
+    parents = [vp[:-1] for vp in vps if vp]
+
+    def inside(node, outer):
+        return node[: len(outer)] == outer
+
+    def words(node):
+        return tuple(i for i, leaf in enumerate(leaves) if inside(leaf, node) and tree[leaf] not in (",", "."))
+
+    if reading == "pseudo-code":
+        vps = [vp for vp in vps if parents.count(vp) < 2]
+    else:
+        nps = [np for np in nps if np not in parents]
+        vps = [vp for vp in vps if sum(inside(other, vp) for other in vps) == 1 and (not nps or vp > nps[0])]
+    pairs = [(words(nps[0]) if nps else (), words(vp)) for vp in vps]
+    return [pair for pair in pairs if pair != ((), ())] or [(words(()), ())]
+
+
+@pytest.mark.parametrize("reading", ["pseudo-code", "prose"])
+@settings(max_examples=200)
+@given(tree=trees.sentences() | trees.nonsense)
+def test_the_literal_readings_agree_with_a_plain_oracle(reading, tree):
+    plan = decompose(tree, reading)
+    assert [(step.noun_positions, step.verb_positions) for step in plan] == literal_plan(tree, reading)
+
+
 def test_decompose_needs_no_torch():
     code = "import sys, nltk, planner; planner.decompose(nltk.Tree('NN', ['dog'])); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)

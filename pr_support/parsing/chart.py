@@ -21,21 +21,27 @@ from pr_support.devices import full_precision
 from pr_support.pretrained import roberta
 
 WEIGHTS = Path(__file__).parents[1] / "weights" / "parser.safetensors"
-LAYERS = (2, 4, 6)
-WORDS_PER_BATCH = 512
-SENTENCES_IN_MEMORY = 1024
+LAYERS = (2, 4, 6)  # of RoBERTa's twelve: syntax shows early, and stopping halfway halves the cost
+DROPOUT = 0.2  # the treebank has only a few thousand trees
+WORDS_PER_BATCH = 512  # bounds the spans that are scored at once, which grow with the square of a sentence's length
+SENTENCES_IN_MEMORY = 1024  # their vectors take 9 kB a word
 
 
 class ChartParser(nn.Module):
-    """`labels` are chains of phrases over the same words, such as "S VP". The first is "", for no phrase."""
+    """`labels` are chains of phrases over the same words, such as "S VP". The first is "", for no phrase.
+
+    `dim` and `memory` keep the weights under 5 MB.
+    """
 
     def __init__(self, labels: list[str], tags: list[str], dim: int = 256, memory: int = 160) -> None:
         super().__init__()
         self.labels, self.tags = labels, tags
         self.mean = nn.Buffer(torch.zeros(len(LAYERS), roberta.WIDTH))
         self.std = nn.Buffer(torch.ones(len(LAYERS), roberta.WIDTH))
-        self.project = nn.Sequential(nn.Linear(len(LAYERS) * roberta.WIDTH, dim), nn.LayerNorm(dim), nn.Dropout(0.2))
-        self.context = nn.LSTM(dim, memory, num_layers=2, batch_first=True, bidirectional=True, dropout=0.2)
+        self.project = nn.Sequential(
+            nn.Linear(len(LAYERS) * roberta.WIDTH, dim), nn.LayerNorm(dim), nn.Dropout(DROPOUT)
+        )
+        self.context = nn.LSTM(dim, memory, num_layers=2, batch_first=True, bidirectional=True, dropout=DROPOUT)
         self.to_tag = nn.Linear(dim + 2 * memory, len(tags))
         self.to_ends = nn.Linear(4 * memory, 2 * dim)
         self.to_label = nn.Sequential(nn.LayerNorm(dim), nn.ReLU(), nn.Linear(dim, len(labels)))

@@ -1,19 +1,28 @@
 """The default reading of Algorithm 1: one step for each action of the subject.
 
 It keeps the aim of the paper's two versions on sentences where they lose a verb or a negation, or put the verb in the
-noun.
+noun. The functions here walk the tree and yield steps; grammar.py answers their questions about it.
+
+A predicate is a verb or verb phrase that says something of the subject. A conjunct is one of several predicates joined
+by "and" or a comma. An adjunct is a further action in a clause of its own, such as "before leaving".
 """
 
-from collections.abc import Iterator
-
 from pr_support.parsing import grammar
-from pr_support.parsing.grammar import Parts
-from pr_support.parsing.phrases import VERBS, Phrase
-
-Steps = Iterator[tuple[Parts, Parts]]  # (N_p, V_p); the last part of V_p holds its main verb
+from pr_support.parsing.phrases import VERBS, Parts, Phrase, Steps
 
 
-def read_default(phrase: Phrase, noun: Parts = (), shared: Parts = ()) -> Steps:
+def read_default(sentence: Phrase) -> Steps:
+    """The sentence's steps, in the order of their main verbs."""
+
+    def place(step: tuple[Parts, Parts]) -> tuple[int, ...]:
+        noun, verb = step
+        parts = verb or noun  # the last part of a verb phrase holds its main verb
+        return parts[-1].positions[:1] if parts else ()
+
+    yield from sorted(read_clause(sentence), key=place)
+
+
+def read_clause(phrase: Phrase, noun: Parts = (), shared: Parts = ()) -> Steps:
     """One step for each thing that `phrase` says of its subject, or of `noun` if it has no subject of its own.
 
     `shared` holds the words from higher in the tree that govern each of these steps, such as "does not".
@@ -22,11 +31,14 @@ def read_default(phrase: Phrase, noun: Parts = (), shared: Parts = ()) -> Steps:
     parts = [part for part in phrase.children if part not in subject]
     predicates = [] if phrase.label == "NP" else grammar.find_predicates(parts)
     if not predicates:
-        yield from [(noun, [*shared, phrase])] if noun else read_noun(phrase.children or [phrase])
+        if noun:
+            yield noun, [*shared, phrase]
+        else:
+            yield from read_noun(phrase.children or [phrase])
         return
     if subject and subject[0].text == "there":  # "There is a man..." is about the man
         said = [inner for part in parts[predicates[0] :] for inner in part.children or [part]]
-        yield from read_default(Phrase.joining("S", [part for part in said if part.label not in VERBS]))
+        yield from read_clause(Phrase.joining("S", [part for part in said if part.label not in VERBS]))
         return
     if subject:
         noun = [part for name, _ in grammar.split_noun(subject) for part in name]
@@ -54,7 +66,7 @@ def read_predicates(parts: Parts, predicates: list[int], noun: Parts, shared: Pa
         if not predicate.children:
             yield noun, [*governing, predicate]
         else:
-            steps = list(read_default(predicate, noun, governing))
+            steps = list(read_clause(predicate, noun, governing))
             yield from steps
             noun = steps[-1][0]  # a clause without a subject goes on about the last one
         for adjunct in adjuncts:
@@ -72,7 +84,11 @@ def read_noun(parts: Parts) -> Steps:
 
 def read_subordinate(part: Phrase, noun: Parts, shared: Parts = ()) -> Steps:
     """A clause about `noun`. Its steps keep their "without" or "as he", and lose a "that"."""
-    clause = grammar.inner_clause(part) or part
-    parts = [] if clause is part else [child for child in part.children if child.text not in ("that", "which", "who")]
-    spliced = [inner for child in parts or [clause] for inner in (child.children if child is clause else [child])]
-    yield from read_default(Phrase.joining("VP", spliced), noun, shared)  # in a VP, "he" does not replace the noun
+    clause = grammar.inner_clause(part)
+    spliced: list[Phrase] = []
+    for child in part.children:
+        if child is clause:
+            spliced += child.children
+        elif clause in (None, part) or child.text not in ("that", "which", "who"):
+            spliced.append(child)
+    yield from read_clause(Phrase.joining("VP", spliced), noun, shared)  # in a VP, "he" does not replace the noun

@@ -6,8 +6,7 @@ from typing import Protocol
 
 from nltk import Tree
 
-from pr_support.parsing.phrases import Phrase
-from pr_support.parsing.words import is_mark
+from pr_support.parsing.phrases import Phrase, word_positions
 
 
 class Step(Protocol):
@@ -24,7 +23,7 @@ def draw_tree(tree: Tree, steps: Sequence[Step]) -> str:
     marks = defaultdict(list)
 
     def mark(node: Phrase, chosen: set[int], name: str) -> None:
-        content = {position for position in node.positions if not is_mark(words[position])}
+        content = set(word_positions([node]))
         if content and content <= chosen and node.label != "ROOT":
             marks[node].append(name)
         else:

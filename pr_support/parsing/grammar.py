@@ -1,6 +1,6 @@
-"""What the Planner asks of a tree: where are the subject and the verbs, and whom is a clause about?"""
+"""What the default reading asks of a tree: where are the subject and the verbs, and whom is a clause about?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 from pr_support.parsing.phrases import (
@@ -13,10 +13,10 @@ from pr_support.parsing.phrases import (
     SEPARATORS,
     TAKES_GERUND,
     VERBS,
+    Parts,
     Phrase,
 )
 
-Parts = Sequence[Phrase]
 VERBAL = {"VP", *VERBS}
 
 

@@ -14,11 +14,6 @@ MAX_DEPTH = 400  # deeper trees would pass Python's recursion limit
 Parse = Callable[[Sequence[Sequence[str]]], list[Tree]]  # sentences' words -> a tree for each, under a root
 
 
-def check_parser(name: str) -> None:
-    if name not in PARSERS:
-        raise InputError(f"unknown parser '{name}': choose from {', '.join(PARSERS)}")
-
-
 @cache
 def load_parser(name: str) -> Parse:
     if name == "benepar":

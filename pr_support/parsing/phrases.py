@@ -5,10 +5,12 @@ clause, CC conjunction, VBG the -ing form, and so on.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nltk import Tree
+
+from pr_support.parsing.words import is_mark
 
 CLAUSES = {"S", "SINV", "SQ", "SBARQ", "FRAG"}
 NOUNS = {"NP", "NX", "NML", "NN", "NNS", "NNP", "NNPS", "PRP", "EX"}
@@ -50,7 +52,8 @@ class Phrase:
 
     @classmethod
     def joining(cls, label: str, children: list["Phrase"]) -> "Phrase":
-        return cls(label, positions_of(children), " ".join(child.text for child in children), tuple(children))
+        positions = tuple(position for child in children for position in child.positions)
+        return cls(label, positions, " ".join(child.text for child in children), tuple(children))
 
     def preorder(self) -> Iterator["Phrase"]:
         yield self
@@ -67,5 +70,18 @@ class Phrase:
         return next((node.label for node in self.preorder() if node.label in VERBS), "")
 
 
-def positions_of(phrases: Iterable[Phrase]) -> tuple[int, ...]:
-    return tuple(position for phrase in phrases for position in phrase.positions)
+Parts = Sequence[Phrase]
+Steps = Iterator[tuple[Parts, Parts]]  # each step's noun phrase and verb phrase
+
+
+def sentences_of(tree: Tree) -> list[Phrase]:
+    """What stands under the tree's root, without the marks between sentences. A tree with no root is one sentence."""
+    root = Phrase.of(tree)
+    sentences = root.children if root.label in ("ROOT", "TOP", "") and root.children else [root]
+    return [sentence for sentence in sentences if word_positions([sentence])]
+
+
+def word_positions(parts: Iterable[Phrase]) -> tuple[int, ...]:
+    """Where the parts' words are, in order and without punctuation."""
+    leaves = [node for part in parts for node in part.preorder() if not node.children]
+    return tuple(sorted({leaf.positions[0] for leaf in leaves if not is_mark(leaf.text)}))

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from pr_support.errors import InputError
 
-MAX_WORDS = 400  # marks count as words
-MAX_CHARACTERS = 10_000
+MAX_WORDS = 400  # marks count as words; RoBERTa reads 512 word pieces, and some words take several
+MAX_CHARACTERS = 10_000  # so that a huge text is refused before it is split
 
 STRAIGHT = str.maketrans("‘’ʼ`´“”„«»。", "'" * 5 + '"' * 5 + ".")
 CLITIC = r"(?:n't|'(?:s|re|ve|ll|d|m))\b"
