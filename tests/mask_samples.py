@@ -1,6 +1,7 @@
 """Small generated videos and data sets, in the layouts that users have."""
 
 import json
+import struct
 from fractions import Fraction
 
 import av
@@ -72,7 +73,7 @@ def save_frames(folder, names=NAMES):
         save(folder / f"{name}.jpg", frame)
 
 
-def save_video(path, frames, milliseconds=None, rotation=0, sound=0, options=None):
+def save_video(path, frames, milliseconds=None, rotation=0, sound=0, options=None, aspect=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     codecs = {".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "gray"), ".avi": ("mpeg4", "yuv420p")}
     codec, pixel_format = codecs.get(path.suffix.lower(), ("libx264", "yuv444p"))
@@ -83,8 +84,8 @@ def save_video(path, frames, milliseconds=None, rotation=0, sound=0, options=Non
         context.height, context.width, context.pix_fmt = *frames.shape[1:3], pixel_format
         if milliseconds:
             context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if aspect:
+            context.sample_aspect_ratio = aspect
         if sound:
             audio = container.add_stream("aac", rate=8000, layout="mono")
             silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound), np.float32), "fltp", "mono")
@@ -95,6 +96,17 @@ def save_video(path, frames, milliseconds=None, rotation=0, sound=0, options=Non
             frame.pts, frame.time_base = milliseconds[t] if milliseconds else 100 * t, Fraction(1, 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return turn(path, rotation) if rotation else path
+
+
+def turn(path, degrees, mirrored=False):
+    """Have players turn an MP4 anticlockwise, and then mirror it."""
+    data = bytearray(path.read_bytes())
+    cos, sin = [(1, 0), (0, 1), (-1, 0), (0, -1)][degrees // 90]
+    sign = -1 if mirrored else 1
+    matrix = [entry << 16 for entry in (sign * cos, -sin, 0, sign * sin, cos)]
+    struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, *matrix)
+    path.write_bytes(data)
     return path
 
 

@@ -9,10 +9,15 @@ from torch import Tensor, nn
 
 from pr_support.errors import InputError
 
+# What the Sports-1M weights were trained on.
+FPS = 30
 CLIP_FRAMES = 16
 FRAME_SIZE = (128, 171)
 CROP = 112
 BGR_MEAN = (90.25, 97.66, 101.41)
+
+FINAL_SIDE = 4  # what the five poolings leave of the crop
+WIDTH = 4096
 STAGES = (
     {"conv1": 64},
     {"conv2": 128},
@@ -30,7 +35,7 @@ class C3D(nn.Module):
             for name, width in stage.items():
                 self.add_module(name, nn.Conv3d(channels, width, kernel_size=3, padding=1))
                 channels = width
-        self.fc6 = nn.Linear(channels * 4 * 4, 4096)
+        self.fc6 = nn.Linear(channels * FINAL_SIDE**2, WIDTH)
 
     def forward(self, clips: Tensor) -> Tensor:
         """RGB clips [b, 16, 128, 171, 3] from 0 to 255 -> fc6 after its ReLU, [b, 4096]."""

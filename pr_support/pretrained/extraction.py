@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -20,7 +21,7 @@ from tqdm import tqdm
 
 from pr_support.devices import default_device, use_onednn
 from pr_support.errors import InputError
-from pr_support.features import NUMPY_SUFFIXES
+from pr_support.features import NUMPY_SUFFIXES, Features
 from pr_support.outputs import whole
 from pr_support.pretrained import c3d
 from pr_support.pretrained.hub import load_whole
@@ -29,8 +30,13 @@ from pr_support.video.frames import Video
 from pr_support.video.names import video_key
 
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
-FRAMES_PER_BATCH = 16
-MAX_HOURS = 3
+IMAGE_FPS = 2  # rows a second from an image backbone, so that a span's ends are placed to half a second
+C3D_STRIDE = 3  # frames from one clip to the next, for §5.2's overlap of 0.8
+FRAMES_PER_BATCH = 16  # one clip of C3D's
+ROWS_PER_CHUNK = 16  # of the HDF5 file: one batch of an image backbone's
+MAX_HOURS = 3  # C3D's features of such a video come near the 2 GB that `Features` reads
+C3D_SUFFIXES = (".pickle", ".pkl", ".pt", ".pth")
+FEATURE_SUFFIXES = (".h5", ".hdf5", ".hdf", *NUMPY_SUFFIXES)
 UNUSED_WEIGHTS = r"(^|\.)(classifier|pooler)\.|position_ids|relative_position_index"
 
 
@@ -46,7 +52,7 @@ class ImageBackbone(nn.Module):
             self.processor = AutoImageProcessor.from_pretrained(name)
         except (OSError, ValueError) as error:
             raise InputError(f"'{name}' is not an image backbone: it has no image processor") from error
-        square = torch.zeros(3, 224, 224, dtype=torch.uint8)
+        square = torch.zeros(3, 224, 224, dtype=torch.uint8)  # most processors have a size of their own, and resize it
         self.size = tuple(self.processor(square, return_tensors="pt").pixel_values.shape[-2:])
 
     def forward(self, clips: Tensor) -> Tensor:
@@ -71,13 +77,13 @@ class Extractor:
         path = Path(name)
         name = str(path.resolve() if path.exists() else name)
         self.network: nn.Module
-        if path.is_file() or path.suffix.lower() in (".pickle", ".pkl", ".pt", ".pth"):
+        if path.is_file() or path.suffix.lower() in C3D_SUFFIXES:
             self.network, self.size = c3d.load(path), c3d.FRAME_SIZE
-            self.rate, self.window, self.stride = 30, c3d.CLIP_FRAMES, 3  # §5.2: an overlap of 0.8
+            self.rate, self.window, self.stride = c3d.FPS, c3d.CLIP_FRAMES, C3D_STRIDE
         else:
             backbone = ImageBackbone(name)
             self.network, self.size = backbone, backbone.size
-            self.rate, self.window, self.stride = 2, 1, 1
+            self.rate, self.window, self.stride = IMAGE_FPS, 1, 1
         self.description: dict[str, Any] = {"name": name, "weights": _fingerprint(self.network)}
         use_onednn(self.network)
         self.network.eval().to(default_device())
@@ -104,12 +110,15 @@ class Extractor:
             yield rows
 
     def clips(self, video: Video) -> Iterator[np.ndarray]:
-        """[window, h, w, 3] around the middle of each of the video's equal parts. Its end frames pad the windows."""
+        """[window, h, w, 3] around the middle of each of the video's equal parts.
+
+        The first frame stands for all the time before it, and the last for the time after the end.
+        """
         times, duration = _timing(video)
         rows = max(1, round(duration * self.rate / self.stride))
         margin = self.window - self.stride
         moments = (np.arange(rows * self.stride + margin) - margin / 2 + 0.5) * duration / (rows * self.stride)
-        shown = np.searchsorted(times, moments.clip(min=0), side="right") - 1
+        shown = np.searchsorted(times, moments.clip(min=times[0]), side="right") - 1
         recent: deque[np.ndarray] = deque(maxlen=self.window)
         for count, frame in enumerate(video.frames(shown.tolist(), self.size), start=1):
             recent.append(frame)
@@ -125,9 +134,41 @@ def _checked_extractor(name: str, weights: str) -> Extractor:
 
 
 def extract(videos: Iterable[VideoSource], out: str | Path, extractor: Extractor) -> None:
-    """Write one HDF5 file, with each video's duration and the extractor's description, for `Features` to read."""
+    """Write one HDF5 file, with each video's duration and the extractor's description, for `Features` to read.
+
+    A video that fails does not stop the others. The file then lists it as missing, and a later call adds to that file.
+    """
     if Path(out).suffix.lower() in NUMPY_SUFFIXES or Path(out).is_dir():
         raise InputError(f"{out}: features are written to one HDF5 file; choose a name such as features.h5")
+    opened = _by_key(videos)
+    missing = _missing_from(out, extractor)
+    failures = []
+    with whole(out, replace=bool(missing)) as draft:
+        if missing:
+            shutil.copyfile(out, draft)
+        # Through a Python file and without a chunk cache, a full disk is an OSError. Otherwise HDF5 crashes on closing.
+        with draft.open("r+b" if missing else "w+b") as stream, h5py.File(stream, "a", rdcc_nbytes=0) as file:
+            finished = set(map(video_key, file))
+            for key in tqdm([key for key in opened if key not in finished], "extracting", unit="video", disable=None):
+                try:
+                    _store(opened[key], file, extractor)
+                    finished.add(key)
+                except InputError as error:
+                    file.pop(opened[key].name, None)
+                    failures.append(str(error))
+            file.attrs["extractor"] = json.dumps(extractor.description)
+            file.attrs["missing"] = json.dumps(sorted({*missing, *opened} - finished))
+        if not finished:
+            raise InputError("; ".join(failures))
+    if failures:
+        raise InputError(
+            f"{len(failures)} of {len(opened)} videos failed: {'; '.join(failures)}. The others are saved in {out}. "
+            "Mend or replace what failed and run the same command again: it adds only what is missing."
+        )
+
+
+def _by_key(videos: Iterable[VideoSource]) -> dict[str, Video]:
+    """Open them all first, so that what can be seen to be wrong is refused before any work is done."""
     opened: dict[str, Video] = {}
     for video in map(open_video, videos):
         _timing(video)
@@ -135,21 +176,30 @@ def extract(videos: Iterable[VideoSource], out: str | Path, extractor: Extractor
             raise InputError(f"two videos are named '{video.name}', and annotations could not tell them apart")
         opened[video_key(video.name)] = video
     if not opened:
-        raise InputError(f"{out}: there are no videos to extract features from")
+        raise InputError("there are no videos to extract features from")
+    return opened
 
-    # Through a Python file and without a chunk cache, a full disk is an OSError. Otherwise HDF5 crashes as it closes.
-    with whole(out) as partial, partial.open("w+b") as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
-        file.attrs["extractor"] = json.dumps(extractor.description)
-        for video in tqdm(opened.values(), desc="extracting", unit="video", disable=None):
-            for rows in extractor.batches(video):
-                if video.name not in file:
-                    width = rows.shape[1]
-                    stored = file.create_dataset(
-                        video.name, (0, width), "f4", maxshape=(None, width), chunks=(16, width)
-                    )
-                    stored.attrs["duration"] = video.duration
-                stored.resize(len(stored) + len(rows), axis=0)
-                stored[-len(rows) :] = rows
+
+def _missing_from(out: str | Path, extractor: Extractor) -> list[str]:
+    """The videos that an earlier call failed to write there."""
+    if not h5py.is_hdf5(out):
+        return []
+    with h5py.File(out) as file:
+        missing = json.loads(file.attrs.get("missing", "[]"))
+        if missing and json.loads(file.attrs["extractor"])["weights"] != extractor.description["weights"]:
+            raise InputError(f"{out} was begun with another extractor: use that one, or choose another path")
+    return missing
+
+
+def _store(video: Video, file: h5py.File, extractor: Extractor) -> None:
+    for rows in extractor.batches(video):
+        if video.name not in file:
+            width = rows.shape[1]
+            file.create_dataset(video.name, (0, width), "f4", maxshape=(None, width), chunks=(ROWS_PER_CHUNK, width))
+        stored = file[video.name]
+        stored.resize(len(stored) + len(rows), axis=0)
+        stored[-len(rows) :] = rows
+    stored.attrs["duration"] = video.duration
 
 
 def _timing(video: Video) -> tuple[tuple[float, ...], float]:
@@ -167,9 +217,6 @@ def _fingerprint(network: nn.Module) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-FEATURE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz")
-
-
 def _holds_features(path: Path) -> bool:
     return any(file.suffix.lower() in FEATURE_SUFFIXES for file in (path.iterdir() if path.is_dir() else [path]))
 
@@ -182,9 +229,9 @@ def clip_features(
     name: str | None = None,
 ) -> tuple[Tensor, float]:
     """One video's [rows, ...] features and its duration, from an array, stored features, or the video itself."""
+    if duration is not None and not 0 < duration < math.inf:
+        raise InputError(f"a video's duration must be a positive number, not {duration}")
     if isinstance(source, str | Path) and _holds_features(Path(source)):
-        from pr_support.features import Features
-
         stored = Features(source)
         if name is None and len(stored.names) > 1:
             raise InputError(f"{source} holds {len(stored.names)} videos: name one with --video, or pass its array")
@@ -196,10 +243,7 @@ def clip_features(
     elif extractor is None:
         raise InputError("this model's features came from elsewhere, so it cannot read a video: give it such features")
     else:
-        from pr_support.pretrained.extraction import Extractor
-
-        video = open_video(source)
-        video = video if duration is None else open_video(video, len(video) / duration)
+        video = open_video(source) if duration is None else _lasting(open_video(source), duration)
         features, duration = Extractor.from_description(extractor)(video), video.duration
 
     rows = torch.as_tensor(features)
@@ -209,9 +253,16 @@ def clip_features(
         )
     if not rows.isfinite().all():
         raise InputError("the features hold NaN or infinite values")
-    if duration is None or not 0 < duration < math.inf:
-        raise InputError("spans are in seconds, so these features need their video's duration, as a positive number")
+    if duration is None:
+        raise InputError("spans are in seconds, so these features need their video's duration")
     return rows, duration
+
+
+def _lasting(video: Video, duration: float) -> Video:
+    """The video stretched to a duration. Frames keep their spacing, or are spaced evenly if they have no times."""
+    if video.times is None or video.duration is None:
+        return open_video(video, len(video) / duration)
+    return video.retimed(np.array(video.times) * (duration / video.duration), duration)
 
 
 def check_extractor(found: dict[str, Any] | None, expected: dict[str, Any] | None, source: object) -> None:

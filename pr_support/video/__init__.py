@@ -1,6 +1,5 @@
 """One view of a video, whether it is a file, a folder of frames or an array. Frames are read only when asked for."""
 
-import copy
 import math
 from collections.abc import Sequence
 from numbers import Real
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pr_support.errors import InputError
-from pr_support.video.frames import FrameArray, FrameFiles, Video
-from pr_support.video.images import IMAGE_SUFFIXES, list_images
+from pr_support.video.frames import AnimatedImage, FrameArray, FrameFiles, Video
+from pr_support.video.images import IMAGE_SUFFIXES, list_images, open_image
 
 VideoSource = Video | np.ndarray | str | Path | Sequence[str | Path]
 
@@ -29,10 +28,9 @@ def open_video(source: VideoSource, fps: float | None = None) -> Video:
         video = FrameFiles(source)
     else:
         raise InputError("a video must be a file, a folder of frames, a list of frame paths or a uint8 NumPy array")
-    if fps is not None:
-        video = copy.copy(video)
-        video.times, video.duration = tuple(index / fps for index in range(len(video))), len(video) / fps
-    return video
+    if fps is None:
+        return video
+    return video.retimed((index / fps for index in range(len(video))), len(video) / fps)
 
 
 def open_path(path: Path) -> Video:
@@ -42,8 +40,16 @@ def open_path(path: Path) -> Video:
         return FrameFiles(frames)
     if not path.is_file():
         raise InputError(f"{path}: no such video file or folder")
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        return FrameFiles([path])
+    if path.suffix.lower() in (*IMAGE_SUFFIXES, ".apng"):
+        return open_one_image(path)
     from pr_support.video.files import VideoFile
 
     return VideoFile(path)
+
+
+def open_one_image(path: Path) -> Video:
+    with open_image(path) as image:
+        kind, several = image.format, getattr(image, "is_animated", False)
+    if several and kind == "TIFF":
+        raise InputError(f"{path} holds several pages: save each as a file of its own, and name their folder")
+    return AnimatedImage(path) if several and kind != "MPO" else FrameFiles([path])  # MPO: a photo with its preview

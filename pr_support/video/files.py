@@ -1,110 +1,201 @@
-"""Video files, read and written through PyAV."""
+"""Video files, read through PyAV. Their frames are those that decoding from the start gives, as in a player."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from fractions import Fraction
+from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from pr_support.errors import InputError
-from pr_support.video.frames import MAX_FRAMES, Video, numbered_frames
+from pr_support.video.clock import Stamp, frame_times, may_restart
+from pr_support.video.frames import Video, check_length, numbered_frames
 from pr_support.video.images import Size, check_size
+from pr_support.video.truncation import is_cut_off
 
-CONTAINERS = "mov,matroska,gif,avi,mpegts,mpeg,flv,asf,ogg"  # no playlists, which would name other files to read
-EXACT_SEEKING = ("mov", "matroska")
+# FFmpeg's names. Playlists are left out, because they name other files to read.
+CONTAINERS = "mov,matroska,gif,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,rm,nut,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
+INDEXED = ("mov", "matroska")  # these store every frame's stamp, where the others leave some to be guessed
+REORDER_PROBE = 32  # frames: twice the longest run that H.264 and HEVC may store out of order
+
+Numbered = Iterator[tuple[int, av.VideoFrame]]
+
+
+class Packet(NamedTuple):
+    """A piece of the compressed stream, without its data. Most hold one frame."""
+
+    pts: int | None  # when it is shown
+    dts: int | None  # when it is decoded
+    duration: int | None
+    is_keyframe: bool
+
+
+class Orientation(NamedTuple):
+    """What turns a stored frame upright, in this order. Together they make every quarter turn and mirror image."""
+
+    transposed: bool = False
+    flip_rows: bool = False
+    flip_columns: bool = False
+
+    @staticmethod
+    def of(frame: av.VideoFrame) -> "Orientation":
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+            return Orientation()
+        a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)
+        return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
+
+    def turned(self, size: Size) -> Size:
+        return (size[1], size[0]) if self.transposed else size
+
+    def upright(self, pixels: np.ndarray) -> np.ndarray:
+        pixels = pixels.swapaxes(0, 1) if self.transposed else pixels
+        return np.array(pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1], order="C")
 
 
 class VideoFile(Video):
-    """Opening reads the packets without decoding them. That gives every frame's time, and shows a cut-off file."""
+    """Opening lists the frames: from the packets where each plainly holds one, and otherwise by decoding them all.
+
+    Every read opens the file for itself, so a video can be pickled, and read from several threads at once.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path.absolute(), path.stem
-        with self.opened() as (container, stream):
-            packets = (packet for packet in container.demux(stream) if packet.size)
-            found = [
-                (p.dts if p.pts is None else p.pts, p.duration or 0, p.is_keyframe, p.is_discard, p.is_corrupt)
-                for p in islice(packets, MAX_FRAMES + 1)
-            ]
-            # A phone trims a clip by marking packets as not to be shown.
-            shown = sorted((stamp or 0, length, key) for stamp, length, key, hidden, _ in found if not hidden)
-            self.frame_names = numbered_frames(len(shown), path)
-            if not shown or not stream.time_base:
-                raise InputError(f"{path} holds no frames")
-            self.stamps = [stamp for stamp, _, _ in shown]
-            self.times = tuple(float((stamp - self.stamps[0]) * stream.time_base) for stamp in self.stamps)
-            last = float(shown[-1][1] * stream.time_base) or 1 / float(stream.guessed_rate or 25)
-            self.duration = self.times[-1] + last
-            end = float(self.stamps[-1] * stream.time_base) + last
-            if any(corrupt for *_, corrupt in found) or self.ends_early(container, stream, len(found), end):
-                raise InputError(f"{path} is truncated: it breaks off after {len(shown)} frames")
-            self.seeks = container.format.name.startswith(EXACT_SEEKING)
-            self.keyframes = [0, *(index for index, (_, _, key) in enumerate(shown) if key and self.seeks)]
-        with self.opened() as (container, stream):
-            check_size((stream.codec_context.height, stream.codec_context.width), path)
-            if (first := next(container.decode(stream), None)) is None:
+        with self.opened() as stream:
+            packets = self.list_packets(stream)
+        with self.opened() as stream:
+            frames = decode(stream)
+            if (first := next(frames, None)) is None:
                 raise InputError(f"{path} is damaged: no frame can be decoded")
-            self.turns = round(first.rotation / 90) % 4
-            self.stored = first.height, first.width
+            self.orientation = Orientation.of(first)
+            self.stored = check_size((first.height, first.width), path)
+            stated = stream.sample_aspect_ratio
+            aspect = Fraction(stated.numerator, stated.denominator) if stated else Fraction(1)
+            self.pixel_aspect = 1 / aspect if self.orientation.transposed else aspect
+            indexed = stream.container.format.name.startswith(INDEXED)
+            self.listed_by_packets = indexed and one_frame_each(packets, stream, first, frames)
+        with self.opened(threads=True) as stream:
+            if self.listed_by_packets:
+                stamps = sorted(Stamp(packet.pts, packet.duration) for packet in packets)
+            else:
+                stamps = [Stamp(frame.pts, frame.duration) for frame in decode(stream)]
+            self.times, self.duration = frame_times(stamps, packets[0].pts, stream)
+        self.frame_names = numbered_frames(len(stamps), path)
 
-    def ends_early(self, container: InputContainer, stream: av.VideoStream, packets: int, end: float) -> bool:
-        """Whether the file holds less than it promises. Each container makes its promise in its own way."""
-        if container.format.name == "gif":
-            with self.path.open("rb") as file:
-                file.seek(-1, 2)
-                return file.read() != b";"
-        if container.format.name.startswith("mov"):
-            return packets < len(stream.index_entries)
-        if container.format.name == "avi":
-            return end < float((stream.frames - 1) * (stream.time_base or 0))
-        if container.format.name.startswith("matroska") and container.duration:
-            with self.opened() as (again, _):  # the promise is for the longest stream, which may be the sound
-                start = 0.0  # sound may begin before 0
-                for packet in again.demux():
-                    if packet.pts is not None:
-                        start = min(start, float(packet.pts * packet.time_base))
-                        end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            return end - start < container.duration / av.time_base - 0.1
-        return False
+        # After a seek, only its stamp tells which frame has come. Without stamps, frames are counted from the start.
+        known = [stamp.pts for stamp in stamps if stamp.pts is not None]
+        self.stamps = known if indexed and len(known) == len(stamps) and ascends(known) else []
+        keys = {packet.pts for packet in packets if packet.is_keyframe}
+        self.keyframes = [0, *(index for index, stamp in enumerate(self.stamps) if stamp in keys)]
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    def opened(self, threads: bool = False) -> Iterator[av.VideoStream]:
         try:
             with av.open(str(self.path), container_options={"format_whitelist": CONTAINERS}) as container:
-                if (stream := container.streams.best("video")) is None:
-                    raise InputError(f"{self.path} has no video stream")
-                assert isinstance(stream, av.VideoStream)
-                yield container, stream
+                stream = container.streams.best("video")
+                if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                    raise InputError(f"{self.path} has no video stream that can be decoded")
+                if threads:
+                    stream.codec_context.thread_type = "AUTO"
+                yield stream
         except av.FFmpegError as error:
             raise InputError(f"{self.path} is truncated, damaged or not a video: {error.strerror}") from None
 
-    def turned(self, size: Size) -> Size:
-        return (size[1], size[0]) if self.turns % 2 else size
+    def list_packets(self, stream: av.VideoStream) -> list[Packet]:
+        """Those to be shown, in the file's order. A phone trims a clip by marking the others as discarded."""
+        packets, incomplete = [], False
+        for packet in demux(stream):
+            incomplete |= packet.is_corrupt
+            if packet.size and not packet.is_discard:
+                packets.append(Packet(packet.pts, packet.dts, packet.duration, packet.is_keyframe))
+                check_length(len(packets), self.path)
+        # Where two streams were joined, a packet looks incomplete though nothing is lost.
+        if (incomplete and not may_restart(stream)) or is_cut_off(self.path, stream, len(packets)):
+            raise InputError(f"{self.path} is truncated: it breaks off after {len(packets)} frames")
+        if not packets:
+            raise InputError(f"{self.path} holds no frames")
+        return packets
 
     @property
     def size(self) -> Size:
-        return self.turned(self.stored)
+        return self.orientation.turned(self.stored)
 
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
-        h, w = self.turned(size)
-        scaler, position = VideoReformatter(), -1
-        with self.opened() as (container, stream):
-            stream.codec_context.thread_type = "AUTO"
-            decoded = container.decode(stream)
-            for index in indices:
+        h, w = self.orientation.turned(size)
+        scaler = VideoReformatter()
+        for frame in self.decoded(indices):
+            yield self.orientation.upright(scaler.reformat(frame, w, h, "rgb24").to_ndarray())
+
+    def decoded(self, indices: list[int], seeks: bool = True) -> Iterator[av.VideoFrame]:
+        with self.opened(threads=True) as stream:
+            frames = self.numbered(stream)
+            position, frame, before = -1, None, None
+            for done, index in enumerate(indices):
                 keyframe = self.keyframes[bisect_right(self.keyframes, index) - 1]
-                if keyframe > position + 1:
-                    container.seek(self.stamps[keyframe], stream=stream)
-                    decoded = container.decode(stream)
+                if seeks and keyframe > position + 1:
+                    frames = self.from_keyframe(stream, keyframe)
+                    position, frame = next(frames, (-1, None))
+                    # A seek may land elsewhere, or on a frame that only begins to refresh the picture.
+                    if frame is None or position != keyframe or frame.pict_type != PictureType.I:
+                        yield from self.decoded(indices[done:], seeks=False)
+                        return
                 while position < index:
-                    frame = next(decoded, None)
-                    if frame is None or frame.is_corrupt:
-                        raise InputError(f"{self.path} is damaged: frame {index} cannot be decoded")
-                    position = bisect_left(self.stamps, frame.pts or 0) if self.seeks else position + 1
-                assert frame is not None
-                pixels = scaler.reformat(frame, w, h, "rgb24").to_ndarray()
-                yield np.array(np.rot90(pixels, self.turns), order="C")
+                    before = frame
+                    position, frame = next(frames, (index, None))
+                # A packet that turns out to show nothing leaves the frame before it on the screen.
+                if (shown := frame if position == index else before) is None:
+                    raise InputError(f"{self.path} is damaged: frame {index} cannot be decoded")
+                yield shown
+
+    def from_keyframe(self, stream: av.VideoStream, keyframe: int) -> Numbered:
+        cast(InputContainer, stream.container).seek(self.stamps[keyframe], stream=stream)
+        return dropwhile(lambda numbered: numbered[0] < keyframe, self.numbered(stream))
+
+    def numbered(self, stream: av.VideoStream) -> Numbered:
+        """The frames from where the stream stands, each with its index."""
+        for count, frame in enumerate(decode(stream, strict=self.listed_by_packets)):
+            yield bisect_left(self.stamps, frame.pts or 0) if self.stamps else count, frame
+
+
+def demux(stream: av.VideoStream) -> Iterator[av.Packet]:
+    return cast(InputContainer, stream.container).demux(stream)
+
+
+def decode(stream: av.VideoStream, strict: bool = False) -> Iterator[av.VideoFrame]:
+    """Pass over packets that cannot be decoded, as a player does. If `strict`, only those before the first frame."""
+    started = False
+    for packet in demux(stream):
+        try:
+            frames = stream.decode(packet)
+        except av.FFmpegError:
+            if strict and started:
+                raise
+        else:
+            started |= bool(frames)
+            yield from frames
+
+
+def one_frame_each(
+    packets: list[Packet], stream: av.VideoStream, first: av.VideoFrame, rest: Iterator[av.VideoFrame]
+) -> bool:
+    """Whether the packets' stamps, in order, are the frames'."""
+    codec = stream.codec_context
+    # A packet may be a hidden frame in VP8, two frames in DivX and Xvid, and half of a frame in interlaced video.
+    if codec.name == "vp8" or (codec.name == "mpeg4" and codec.has_b_frames) or first.interlaced_frame:
+        return False
+    stamps = [packet.pts for packet in packets if packet.pts is not None]
+    if len(set(stamps)) < len(packets) or not ascends([packet.dts for packet in packets if packet.dts is not None]):
+        return False
+    # A file that was cut begins with packets that cannot be decoded. One copied from AVI does not stamp its reordering.
+    probed = REORDER_PROBE if codec.has_b_frames and ascends(stamps) else 1
+    return [frame.pts for frame in islice(chain([first], rest), probed)] == sorted(stamps)[:probed]
+
+
+def ascends(numbers: list[int]) -> bool:
+    return all(a < b for a, b in pairwise(numbers))

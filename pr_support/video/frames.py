@@ -1,27 +1,43 @@
-"""What every video offers, and the two kinds that need no decoder: an array, and a file for each frame."""
+"""What every video offers, and the kinds that need no video decoder: an array, image files, an animated image."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from pr_support.errors import InputError
-from pr_support.video.images import Size, check_size, expect_size, inspect_image, read_frame
+from pr_support.video.images import (
+    WHITE,
+    Size,
+    as_frame,
+    brightest_value,
+    check_size,
+    expect_size,
+    inspect_image,
+    open_image,
+    read_frame,
+    white_level,
+)
 from pr_support.video.threads import ahead
 
 MAX_FRAMES = 1_000_000
+CHECK_SIZE = (16, 16)  # small, since a check wants only the decoding
+UNTIMED_MILLISECONDS = 100  # how long browsers show a frame of an animation that states no time
 
 
 class Video(ABC):
     name: str
     frame_names: tuple[str, ...]
-    times: tuple[float, ...] | None = None  # when each frame appears, in seconds from the first
-    duration: float | None = None
+    times: tuple[float, ...] | None = None  # when each frame appears, in seconds from the start of the file
+    duration: float | None = None  # when the last frame ends
+    pixel_aspect = Fraction(1)  # a pixel's width over its height, on a screen
 
     @property
     @abstractmethod
@@ -42,9 +58,14 @@ class Video(ABC):
             raise ValueError(f"expected ascending indices from 0 to {len(self) - 1}, got {wanted}")
         return self.read(wanted, self.size if size is None else (int(size[0]), int(size[1])))
 
+    def retimed(self, times: Iterable[float], duration: float) -> "Video":
+        video = copy.copy(self)
+        video.times, video.duration = tuple(times), duration
+        return video
+
     def check(self) -> None:
         """Raise InputError if a frame cannot be read."""
-        for _ in self.frames(size=(16, 16)):
+        for _ in self.frames(size=CHECK_SIZE):
             pass
 
 
@@ -82,12 +103,45 @@ class FrameFiles(Video):
     def size(self) -> Size:
         return inspect_image(Path(self.paths[0]))
 
+    @cached_property
+    def white(self) -> float:
+        """The value of white in frames of more than 8 bits. It is one for all, or the video would flicker."""
+        if brightest_value(Path(self.paths[0])) is None:
+            return WHITE
+        return white_level(max(value or 0 for value in ahead(brightest_value, map(Path, self.paths))))
+
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
-        return ahead(lambda index: read_frame(Path(self.paths[index]), self.size, size), indices)
+        stored, white = self.size, self.white
+        return ahead(lambda index: read_frame(Path(self.paths[index]), stored, size, white), indices)
 
     def check(self) -> None:
         for path in self.paths:
             expect_size(inspect_image(Path(path)), self.size, path)
+
+
+class AnimatedImage(Video):
+    """An animated WebP or PNG."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path.absolute(), path.stem
+        milliseconds = []
+        with open_image(path) as image:
+            self.frame_names = numbered_frames(getattr(image, "n_frames", 1), path)
+            for frame in ImageSequence.Iterator(image):
+                frame.load()  # a WebP frame's duration is known only then
+                milliseconds.append(frame.info.get("duration") or UNTIMED_MILLISECONDS)
+        *starts, self.duration = (end / 1000 for end in accumulate(milliseconds, initial=0))
+        self.times = tuple(starts)
+
+    @cached_property
+    def size(self) -> Size:
+        return inspect_image(self.path)
+
+    def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
+        with open_image(self.path) as image:
+            for index in indices:
+                image.seek(index)
+                yield as_frame(image.copy(), self.path, self.size, size)
 
 
 def check_length(frames: int, source: object) -> None:

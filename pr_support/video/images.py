@@ -1,9 +1,11 @@
 """Image files: finding them in a folder, and reading them as frames or as masks."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +17,23 @@ Size = tuple[int, int]  # h, w
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_SIDE = 8192
 ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # the last bytes of a whole JPEG and of a whole PNG
+USUAL_BITS = (8, 10, 12, 14, 16)  # of cameras' sensors
+WHITE = 2**16  # unless a video's values show that it uses fewer bits
+WHOLE_NUMBER = re.compile(r"(\d+)")
+DECIMAL = re.compile(r"((?<!\d\.)\d+\.\d+(?!\.?\d)|\d+)")  # with one point at most: 2024.1.9 is three numbers
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """What a folder holds, hidden files aside, with frame2 before frame10."""
+    """What a folder holds, hidden files aside, with frame2 before frame10, and 0.25 before 0.5."""
+    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    decimals, counters = ({name: sort_key(name, number) for name in names} for number in (DECIMAL, WHOLE_NUMBER))
+    # A point parts two counters if decimals would not tell the names apart, as with take1.1 and take1.10.
+    keys = decimals if len(set(decimals.values())) >= len(set(counters.values())) else counters
+    return [folder / name for name in sorted(names, key=keys.__getitem__)]
 
-    def natural(name: str) -> list[str | int]:
-        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
-    return [folder / name for name in sorted(sorted(os.listdir(folder)), key=natural) if not name.startswith(".")]
+def sort_key(name: str, number: re.Pattern[str]) -> tuple[str | Decimal, ...]:
+    return tuple(Decimal(part) if i % 2 else part for i, part in enumerate(number.split(name.casefold())))
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -52,7 +62,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise
     except FileNotFoundError:
         raise InputError(f"{path} is missing") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not a readable image: {error}") from None
 
 
@@ -74,13 +84,48 @@ def inspect_image(path: Path) -> Size:
         return size
 
 
-def read_frame(path: Path, stored: Size, size: Size) -> np.ndarray:
-    """uint8 [h, w, 3] at `size`, from an image that must measure `stored`."""
+def deep_values(image: Image.Image, path: Path) -> np.ndarray | None:
+    """The values of an image with more than 8 bits to each, as it stores them, or else None."""
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    if any(re.search(r"RGB\w?;16[BLN]", str(tile)) for tile in getattr(image, "tile", None) or ()):
+        import av  # Pillow would keep only the upper 8 bits of each colour
+
+        with path.open("rb") as file, av.open(file, "r", f"{image.format}_pipe".lower()) as container:
+            return next(container.decode(video=0)).to_ndarray(format="rgb48le")
+    return None
+
+
+def brightest_value(path: Path) -> float | None:
+    """That of an image with more than 8 bits, or else None."""
     with open_image(path) as image:
-        expect_size(upright_size(image), stored, path)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.mode != "RGB":
-            image = image.convert("RGBA").convert("RGB")
-        return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))
+        if (values := deep_values(image, path)) is None:
+            return None
+    if not 0 <= values.min() <= values.max() < math.inf:
+        raise InputError(f"{path} holds negative, NaN or infinite values: save the frames with 8 or 16 bits")
+    return float(values.max())
+
+
+def white_level(brightest: float) -> float:
+    """Files do not say how many of their bits are used, so take the fewest of the usual ones that hold every value."""
+    if brightest < 2:
+        return 1  # from 0 to 1, which resampling may overshoot
+    bits = int(brightest).bit_length()
+    return 2 ** next((usual for usual in USUAL_BITS if usual >= bits), bits)
+
+
+def as_frame(image: Image.Image, path: Path, stored: Size, size: Size, white: float = WHITE) -> np.ndarray:
+    """uint8 [h, w, 3] at `size`, from an image that must measure `stored`. `white` is for one of more than 8 bits."""
+    if (values := deep_values(image, path)) is not None:
+        info, image = image.info, Image.fromarray((values * (256 / white)).clip(0, 255).astype(np.uint8))
+        image.info = info
+    ImageOps.exif_transpose(image, in_place=True)
+    expect_size((image.height, image.width), stored, path)
+    if image.mode != "RGB":
+        image = image.convert("RGBA").convert("RGB")
+    return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def read_frame(path: Path, stored: Size, size: Size, white: float = WHITE) -> np.ndarray:
+    with open_image(path) as image:
+        return as_frame(image, path, stored, size, white)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-THREADS = min(8, os.cpu_count() or 1)
+MAX_THREADS = 8  # each holds a frame in memory, and several videos may be read at once
+THREADS = min(MAX_THREADS, os.cpu_count() or 1)
 
 
 def ahead(function: Callable[[Any], Any], items: Iterable[Any], threads: int = THREADS) -> Iterator[Any]:

@@ -1,9 +1,11 @@
 import os
 import zipfile
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
-from mask_samples import NAMES, H, T, W, indices, perfect, ramp, save_mevis, save_palette, truth
+from mask_samples import NAMES, H, T, W, indices, perfect, ramp, save_mevis, save_palette, save_video, truth
 from PIL import Image
 
 from pr_support.datasets.rvos import read_split
@@ -30,6 +32,20 @@ def test_a_large_video_keeps_its_size_in_the_masks_and_shrinks_in_the_overlay(tm
     write_segmentation(tmp_path, open_video(ramp(1, 35, 1301)), ["all"], np.ones((1, 1, 35, 1301), bool))
     assert Image.open(tmp_path / "0" / "00000.png").size == (1301, 35)
     assert open_video(tmp_path / "overlay.mp4").size == (18, 652)
+
+
+@pytest.mark.parametrize(("rotation", "shown"), [(0, Fraction(4, 3)), (90, Fraction(3, 4))])
+def test_the_overlay_keeps_the_pixels_aspect(tmp_path, rotation, shown):
+    video = open_video(save_video(tmp_path / "a.mp4", ramp(), rotation=rotation, aspect=Fraction(4, 3)))
+    write_segmentation(tmp_path / "out", video, ["box"], np.ones((T, 1, *video.size), bool))
+    with av.open(str(tmp_path / "out" / "overlay.mp4")) as container:
+        assert container.streams.video[0].sample_aspect_ratio == shown
+
+
+def test_the_overlay_keeps_the_clock_of_a_picture_that_starts_late(tmp_path):
+    video = open_video(save_video(tmp_path / "a.mp4", ramp(3), milliseconds=[2000, 2100, 2200], sound=3))
+    write_segmentation(tmp_path / "out", video, ["box"], np.ones((3, 1, H, W), bool))
+    assert open_video(tmp_path / "out" / "overlay.mp4").times == pytest.approx([0, 2.1, 2.2])
 
 
 @pytest.mark.parametrize("shape", [(T - 1, 1, H, W), (T, 1, W, H)])

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import transformers as hf
-from PIL import Image
+from mask_samples import ramp, save, save_video, which
 
 from pr_support.errors import InputError
 from pr_support.features import Features
-from pr_support.pretrained.extraction import Extractor, extract
+from pr_support.pretrained.extraction import Extractor, clip_features, extract
 from pr_support.video import open_video
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -91,13 +91,43 @@ def test_what_cannot_be_extracted_is_refused(tmp_path, extractor, rates, out, me
         extract([open_video(FRAMES, fps) for fps in rates], tmp_path / out, extractor)
 
 
-def test_a_video_that_fails_midway_leaves_no_file(tmp_path, extractor):
-    (frames := tmp_path / "frames").mkdir()
-    Image.fromarray(FRAMES[0]).save(frames / "0.png")
-    (frames / "1.png").write_bytes(b"damaged")
-    with pytest.raises(InputError, match=r"1\.png"):
-        extract([open_video(FRAMES, fps=5), open_video(frames, fps=1)], tmp_path / "features.h5", extractor)
-    assert list(tmp_path.iterdir()) == [frames]
+def damaged_at_its_end(folder):
+    for index, frame in enumerate(FRAMES):
+        save(folder / f"{index}.png", frame)
+    (folder / "19.png").write_bytes(b"damaged")
+    return open_video(folder, fps=2)
+
+
+def test_a_video_that_fails_costs_no_other_and_a_second_call_adds_it(tmp_path, extractor):
+    first, last = open_video(FRAMES, fps=5), open_video(save_video(tmp_path / "last.mp4", ramp()))
+    videos, out = [first, damaged_at_its_end(tmp_path / "frames"), last], tmp_path / "features.h5"
+    with pytest.raises(InputError, match=r"1 of 3 videos failed: .*19\.png.* run the same command again"):
+        extract(videos, out, extractor)
+    assert Features(out).names == ["array", "last"]
+
+    with pytest.raises(InputError, match="begun with another extractor"):
+        extract(videos, out, Extractor(save_backbone(tmp_path / "other")))
+    save(tmp_path / "frames" / "19.png", FRAMES[19])
+    (tmp_path / "last.mp4").unlink()  # so that reading it again would fail
+    extract(videos, out, extractor)
+    assert Features(out).names == ["array", "frames", "last"]
+    assert all(np.array_equal(Features(out)[video.name], extractor(video)) for video in videos[:2])
+    with pytest.raises(InputError, match="already exists"):
+        extract(videos, out, extractor)
+
+
+def test_no_file_is_left_if_every_video_fails(tmp_path, extractor):
+    with pytest.raises(InputError, match=r"19\.png"):
+        extract([damaged_at_its_end(tmp_path / "frames")], tmp_path / "features.h5", extractor)
+    assert list(tmp_path.iterdir()) == [tmp_path / "frames"]
+
+
+def test_rows_follow_the_players_clock_when_the_picture_starts_late(tmp_path, extractor):
+    path = save_video(tmp_path / "a.mp4", ramp(20), milliseconds=list(range(2000, 4000, 100)), sound=4)
+    assert which(clip[0] for clip in extractor.clips(open_video(path))) == [0, 0, 0, 0, 2, 7, 12, 17]
+    for stated in None, 4.0:
+        rows, duration = clip_features(path, stated, (8,), extractor.description)
+        assert duration == pytest.approx(4) and np.array_equal(rows, extractor(open_video(path)))
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")

@@ -1,7 +1,7 @@
 import av
 import numpy as np
 import pytest
-from mask_samples import cut, ramp, save_video, which
+from mask_samples import cut, ramp, save_video, turn, which
 
 from pr_support.errors import InputError
 from pr_support.video import open_video
@@ -31,10 +31,11 @@ def test_a_variable_rate_keeps_each_frames_time(tmp_path, suffix):
     assert which(video.frames()) == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("rotation", [90, 180, -90])
-def test_a_phones_rotation_is_applied(tmp_path, rotation):
-    video = open_video(save_video(tmp_path / "a.mov", ramp(2), rotation=rotation))
-    upright = np.rot90(ramp(2)[0], rotation // 90)
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_phones_rotation_and_mirroring_are_applied(tmp_path, rotation, mirrored):
+    video = open_video(turn(save_video(tmp_path / "a.mov", ramp(2)), rotation, mirrored))
+    upright = np.rot90(ramp(2)[0], rotation // 90)[:, :: -1 if mirrored else 1]
     assert video.size == upright.shape[:2]
     assert np.abs(next(video.frames()) - upright.astype(int)).mean() < 2
     assert next(video.frames(size=(10, 6))).shape == (10, 6, 3)

@@ -25,7 +25,7 @@ __all__ = ["check_predictions", "overlay", "read_predicted_masks", "write_segmen
 GREYS = bytes(level for level in range(256) for _ in "rgb")
 OBJECT_COLOURS = bytes(3) + np.resize(COLOURS, (255, 3)).tobytes()
 OVERLAY_FPS = 10.0  # for frames that come with no rate
-OVERLAY_SIDE = 1280
+OVERLAY_SIDE = 1280  # pixels: enough to judge a mask by, and quick to encode
 
 
 def write_png(path: Path, values: np.ndarray, palette: bytes = GREYS) -> None:
@@ -58,13 +58,14 @@ def write_segmentation(out: str | Path, video: Video, texts: Sequence[str], mask
 
     size, step = shrunk(video.size, OVERLAY_SIDE)
     times = video.times or [index / OVERLAY_FPS for index in range(len(video))]
+    times = [0, *times[1:]]  # a player starts its clock at the first frame of a file that has no sound
     found = np.zeros(len(texts), bool)
     with whole(out) as draft:
         draft.mkdir()
         lines = (f"{index}\t{' '.join(text.split())}\n" for index, text in enumerate(texts))
         (draft / "texts.txt").write_text("".join(lines), encoding="utf-8")
         frames = saved([draft / str(index) for index in range(len(texts))], video, masks)
-        with video_writer(draft / "overlay.mp4", size) as write:
+        with video_writer(draft / "overlay.mp4", size, video.pixel_aspect) as write:
             for (_, frame), pixels, time in zip(frames, video.frames(size=size), times):
                 found |= frame.any(axis=(1, 2))
                 write(overlay(pixels, frame, step), time)
