@@ -12,6 +12,7 @@ import tyro
 from pr_support.commands import run
 from pr_support.datasets.by_steps import aligned, group_by_steps, steps_table
 from pr_support.datasets.rvos import read_labelled_split
+from pr_support.datasets.rvos.predicted_texts import with_predicted_ids
 from pr_support.datasets.rvos.predictions import check_predictions, read_predicted_masks
 from pr_support.datasets.rvos.scoring import score_video, summary
 from pr_support.datasets.splits import texts_of
@@ -44,9 +45,10 @@ def rvos(split: Path, predictions: Path, baseline: Path | None = None, /, *, rep
     videos = read_labelled_split(split).videos
 
     def scorer(folder: Path) -> Scorer:
-        check_predictions(folder, videos)
+        asked = with_predicted_ids(folder, videos)
+        check_predictions(folder, asked)
         with ThreadPool(THREADS) as pool:
-            by_video = pool.imap(lambda video: score_video(video, read_predicted_masks(folder, video)), videos)
+            by_video = pool.imap(lambda video: score_video(video, read_predicted_masks(folder, video)), asked)
             by_text = [result for results in by_video for result in results]
         return lambda indices: summary([by_text[index] for index in indices])
 

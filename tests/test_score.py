@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mask_samples import EXPRESSIONS, H, T, W, cut, perfect, save, save_json, save_mevis
+from mask_samples import EXPRESSIONS, NAMES, H, T, W, cut, indices, perfect, save, save_frames, save_json, save_mevis
 
 import score
 from pr_support.datasets.rvos import read_split
@@ -65,6 +65,23 @@ def test_a_query_without_a_prediction_is_not_skipped(command, capsys):
     with pytest.raises(SystemExit, match="1"):
         command("vtg", "truth.jsonl", "half.jsonl")
     assert "lacks 1 of the 2 queries" in capsys.readouterr().err
+
+
+def test_a_mask_is_scored_against_its_own_texts_truth_after_the_table_is_edited(command, tmp_path, capsys):
+    def table(*rows):
+        Path("own/texts.csv").write_text("\n".join(["video,object,text", *rows]))
+
+    save_frames(tmp_path / "own" / "frames" / "clip")
+    for name, numbers in zip(NAMES, indices()):
+        save(tmp_path / "own" / "labels" / "clip" / f"{name}.png", numbers)
+    table("clip,1,it moves", "clip,2,it leaves")
+    write_submission("found", read_split("own"), perfect)
+    table("clip,2,it leaves", "clip,1,it moves")
+    assert json.loads(command("rvos", "own", "found", "--json"))["J&F"] == 100
+    table("clip,2,it waits")
+    with pytest.raises(SystemExit, match="1"):
+        command("rvos", "own", "found")
+    assert "no prediction for 'it waits'" in capsys.readouterr().err
 
 
 def write_lines(name, *records):

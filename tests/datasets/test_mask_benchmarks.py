@@ -2,7 +2,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mask_samples import T, cut, edit_json, encode, indices, palette_image, save, save_mevis, save_palette, truth
+from mask_samples import (
+    NAMES,
+    T,
+    cut,
+    edit_json,
+    encode,
+    indices,
+    palette_image,
+    perfect,
+    save,
+    save_json,
+    save_mevis,
+    save_palette,
+    truth,
+)
 
 from pr_support.datasets import shapes
 from pr_support.datasets.rvos import check, read_split, read_splits
@@ -38,6 +52,26 @@ def test_youtubes_valid_leaves_out_the_test_videos(tmp_path):
     save_palette(tmp_path, "test", ("b",), masks=False)
     split = read_split(save_palette(tmp_path, "valid", ("a", "b"), masks=False))
     assert [video.name for video in split.videos] == ["a"] and not split.has_masks
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_youtubes_released_valid_has_a_folder_of_masks_for_each_expression(tmp_path, named):
+    save_palette(tmp_path)
+    valid = save_palette(tmp_path, "valid", ("a", "b"), masks=False)
+    expressions = {str(o): {"exp": "a box", **({"obj_id": "1"} if named else {})} for o in range(2)}
+    save_json(
+        valid / "meta_expressions_challenge.json", {"videos": {"a": {"frames": NAMES, "expressions": expressions}}}
+    )
+    for o, t in np.ndindex(2, T):
+        save(valid / "Annotations" / "a" / str(o) / f"{NAMES[t]}.png", truth()[o, t] * np.uint8(255))
+    split = read_split(valid)
+    check(split)
+    assert (split.layout, split.has_masks, split.always_one_target) == ("refer-youtube-vos", True, True)
+    (video,) = read_splits(tmp_path).test
+    assert np.array_equal(list(perfect(video)), truth().swapaxes(0, 1))
+    (valid / "Annotations" / "a" / "1" / "00003.png").unlink()
+    with pytest.raises(InputError, match=r"00003\.png is missing"):
+        check(read_split(valid))
 
 
 def in_meta(change):

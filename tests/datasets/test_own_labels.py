@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -140,3 +141,54 @@ def test_faulty_labels_are_named(data, export, damage, cause):
     damage(data / "labels" / "clip")
     with pytest.raises(InputError, match=cause):
         read_split(table(data, f"clip,{name},a box"))
+
+
+@pytest.mark.parametrize("name", ["3", "mask-003", "Clip_2-3", "clip_2.mp4_frame3", "cam1_frame_000003"])
+def test_a_name_that_plainly_ends_in_a_number_labels_that_frame(tmp_path, name):
+    save_video(tmp_path / "videos" / "clip_2.mp4", ramp())
+    save(tmp_path / "labels" / "clip_2" / f"{name}.png", truth()[0, 3])
+    assert read_split(table(tmp_path, "clip_2,1,a box")).videos[0].labelled == (3,)
+
+
+@pytest.mark.parametrize("name", ["task-4-annotation-9-0", "clip_mp4-0004_jpg.rf.9c1b03", "frame_000004_1", "0.5"])
+def test_a_name_with_other_digits_is_refused(data, name):
+    save(data / "labels" / "clip" / f"{name}.png", truth()[0, 3])
+    with pytest.raises(InputError, match="does not plainly end in a frame's number"):
+        read_split(table(data, "clip,1,a box"))
+
+
+def test_two_files_that_list_the_same_frames_are_both_named(data):
+    coco(data / "labels" / "clip")
+    folder = data / "labels" / "clip" / "annotations"
+    shutil.copy(folder / "instances_default.json", folder / "instances_Test.json")
+    with pytest.raises(InputError, match=r"instances_default\.json and .*instances_Test\.json"):
+        read_split(table(data, "clip,box,a box"))
+
+
+@pytest.mark.parametrize(("export", "frames"), [(coco, "images/Train"), (colours, "JPEGImages/day/one")])
+def test_an_exports_images_are_found_in_one_subfolder_but_not_in_two(tmp_path, export, frames):
+    name, _ = export(tmp_path / "clip")
+    save_frames(tmp_path / "clip" / frames, [f"frame_{t:06d}" for t in range(T)])
+    (video,) = read_split(table(tmp_path, f"clip,{name},a box")).videos
+    assert np.array_equal(video.masks(video.objects, LABELLED)[0], truth()[0, LABELLED])
+    save_frames(tmp_path / "clip" / "images" / "Test")
+    with pytest.raises(InputError, match="could mean"):
+        read_split(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "files", [["clip/annotations.xml"], ["clip/0.json"], ["clip/0.json", "clip/0.jpg"], ["clip.json"]]
+)
+def test_an_export_that_is_not_read_is_answered_with_those_that_are(data, files):
+    for file in files:
+        save_json(data / "labels" / file, {"shapes": []})
+    with pytest.raises(InputError, match=r"export them as 'COCO 1\.0'"):
+        read_split(table(data, "clip,box,a box"))
+
+
+@pytest.mark.parametrize("export", [palettes, colours, coco])
+def test_the_digest_follows_the_objects_and_the_labelled_frames(data, export):
+    a, b = export(data / "labels" / "clip")
+    first, again, other = (read_split(table(data, f"clip,{name},a box")).videos[0] for name in (a, a, b))
+    fewer = replace(first, labelled=LABELLED[1:])
+    assert check([first]) == check([again]) not in (check([other]), check([fewer]))

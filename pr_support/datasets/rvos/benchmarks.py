@@ -1,13 +1,13 @@
 """The benchmarks' layouts: MeViS v1 and v2, and the palette PNGs of Refer-YouTube-VOS and Ref-DAVIS."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pr_support.datasets.json_files import field, plain_name, read_json
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.label_images import ImageMasks
+from pr_support.datasets.rvos.image_masks import ImageMasks, ObjectImages
 from pr_support.datasets.rvos.run_lengths import TrackMasks, index_tracks
 from pr_support.errors import InputError
 from pr_support.video.frames import FrameFiles, Video
@@ -19,6 +19,7 @@ MEVIS_FILES = {
     "meta_expressions_v2_release.json": "mevis-v2",
     "meta_expressions.json": "mevis-v1",
 }
+RELEASED_FILE = "meta_expressions_challenge.json"  # in Refer-YouTube-VOS's validation set, as released with its masks
 DAVIS_DESCRIPTIONS = 4  # of every object in Ref-DAVIS
 
 
@@ -27,7 +28,9 @@ def mevis_file(folder: Path) -> Path | None:
 
 
 def palette_file(folder: Path) -> Path | None:
-    """Beside the split as the benchmarks have it, or within a split that has Annotations."""
+    """The released validation set's, else the one beside the split, else one within a split that has Annotations."""
+    if (folder / RELEASED_FILE).is_file():
+        return folder / RELEASED_FILE
     beside = folder.resolve() if folder.name in ("", "..") else folder
     places = [beside.parent / "meta_expressions" / beside.name]
     if (folder / "Annotations").is_dir() and not (folder / "mask_dict.json").exists():
@@ -70,17 +73,32 @@ def read_palette(folder: Path, meta: Path) -> MaskSplit:
         return (str(int(name)),)
 
     listed = list(read_videos(folder, meta, records, objects))
+    if any((folder / "Annotations" / name / expressions[0].id).is_dir() for name, _, expressions in listed):
+        return MaskSplit(
+            "refer-youtube-vos", [with_own_masks(folder, *video) for video in listed], always_one_target=True
+        )
     has_masks = (folder / "Annotations").is_dir() and any(e.objects for *_, listing in listed for e in listing)
     videos = []
     for name, video, expressions in listed:
         if has_masks and (unnamed := [e.id for e in expressions if not e.objects]):
             raise InputError(f"{meta}, video {name}, expression {unnamed[0]} has no key 'obj_id'")
-        paths = find_images(folder / "Annotations" / name, list(video.frame_names), ".png") if has_masks else []
+        paths = find_images(folder / "Annotations" / name, video.frame_names, ".png") if has_masks else []
         masks = ImageMasks(dict(enumerate(paths)), video)
         videos.append(MaskVideo(name, video, video.frame_names, expressions, tuple(masks.paths), masks))
-    descriptions = {n if meant else 0 for v in videos for meant, n in Counter(e.objects for e in v.expressions).items()}
-    layout = "ref-davis" if descriptions == {DAVIS_DESCRIPTIONS} else "refer-youtube-vos"
+    layout = "ref-davis" if all(map(is_described_like_davis, videos)) else "refer-youtube-vos"
     return MaskSplit(layout, videos, has_masks, always_one_target=True)
+
+
+def with_own_masks(folder: Path, name: str, video: Video, expressions: tuple[Expression, ...]) -> MaskVideo:
+    """The released validation set has Annotations/<video>/<expression id>/, so each expression is its own object."""
+    paths = {e.id: find_images(folder / "Annotations" / name / e.id, video.frame_names, ".png") for e in expressions}
+    expressions = tuple(expression._replace(objects=(expression.id,)) for expression in expressions)
+    return MaskVideo(name, video, video.frame_names, expressions, tuple(range(len(video))), ObjectImages(paths, video))
+
+
+def is_described_like_davis(video: MaskVideo) -> bool:
+    descriptions = Counter(expression.objects for expression in video.expressions)
+    return () not in descriptions and set(descriptions.values()) == {DAVIS_DESCRIPTIONS}
 
 
 def listed_videos(meta: Path) -> dict[str, Any]:
@@ -109,7 +127,7 @@ def read_videos(
         raise InputError(f"{meta} lists no expression")
 
 
-def find_images(folder: Path, names: list[str], usual: str) -> list[str]:
+def find_images(folder: Path, names: Sequence[str], usual: str) -> list[str]:
     """Each name's image, whatever its extension. One that is missing gets the usual, for the message about it."""
     found = {path.stem: path.name for path in list_images(folder)} if folder.is_dir() else {}
     return [f"{folder}/{found.get(name, name + usual)}" for name in names]

@@ -1,23 +1,28 @@
-"""One video's own labels: palette PNGs, or either of CVAT's exports, COCO and Segmentation mask."""
+"""One video's own labels: mask images, or either of CVAT's exports, COCO and Segmentation mask."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pr_support.datasets.json_files import field, read_json
-from pr_support.datasets.rvos.label_images import ImageMasks, read_labels
+from pr_support.datasets.json_files import field, is_finite, read_json
+from pr_support.datasets.rvos.encodings import Encoding, Survey, find_encoding, survey, values_of
+from pr_support.datasets.rvos.image_masks import ImageMasks
+from pr_support.datasets.rvos.label_images import COLOUR, colour_values
 from pr_support.datasets.rvos.run_lengths import paint, run_lengths
-from pr_support.datasets.tables import read_text
+from pr_support.datasets.tables import read_lines
 from pr_support.errors import InputError
 from pr_support.video.frames import FrameFiles, Video
 from pr_support.video.images import Size, expect_size, list_images, visible_entries
+from pr_support.video.names import folded, video_key
 
-MAX_GREY_LEVELS = 32  # more than this in one mask are soft edges or JPEG noise, not objects
+FORMAT_ADVICE = "export them as 'COCO 1.0' or 'Segmentation mask 1.1' (CVAT's names), or save one PNG for each frame"
+LABELMAP_LINE = re.compile(r"\s*([^:]+?)\s*:\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(?::|$)")
+POLYGON_REACH = 4  # image sides. pycocotools walks along every edge, however far outside the image it leads
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class ShapeMasks:
                 paint(masks[o, t], runs)
         return masks
 
+    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
+        for key in ((name, frame) for name in objects for frame in frames):
+            yield from (str(key).encode() + runs.tobytes() for runs in self.shapes.get(key, ()))
+
 
 class Labels(NamedTuple):
     names: dict[str, list[str]]  # what the table may call an object, and the objects that the name stands for
@@ -39,8 +48,23 @@ class Labels(NamedTuple):
     masks: ImageMasks | ShapeMasks
 
 
+class Outline(NamedTuple):
+    label: str
+    track: int | None
+    frame: int
+    runs: np.ndarray
+
+
 def is_export(path: Path) -> bool:
     return (path / "labelmap.txt").is_file() or any(path.glob("annotations/*.json"))
+
+
+def image_folders(top: Path) -> list[Path]:
+    """The folders at or under `top` that hold images. An export keeps those of its subset and of its source."""
+    if not top.is_dir():
+        return []
+    below = [folder for entry in visible_entries(top) for folder in image_folders(entry)]
+    return [top, *below] if list_images(top) else below
 
 
 def read_video_labels(path: Path, video: Video) -> Labels:
@@ -53,105 +77,131 @@ def read_video_labels(path: Path, video: Video) -> Labels:
     elif is_export(path):
         labels = read_coco([file for file in visible_entries(path / "annotations") if file.suffix == ".json"], video)
     else:
-        labels = read_palettes(path, video)
+        labels = read_images(path, video)
     if not labels.frames:
-        raise InputError(f"{path} holds no masks or polygons (boxes are not enough)")
+        raise InputError(f"{path} holds no masks or polygons that can be read (boxes are not enough): {FORMAT_ADVICE}")
     return labels
 
 
 def match_frames(names: Iterable[str], video: Video, source: Path) -> list[int]:
-    """Frame files are matched by name. A video file's frames have none, so there a name ends in a number from 0."""
+    """Frame files are matched by name. A video file's frames have none, so there a name gives a number from 0."""
     index = {name: frame for frame, name in enumerate(video.frame_names)}
     frames: dict[int, str] = {}
     for name in names:
         stem = PureWindowsPath(name).stem  # accepts both kinds of slash
-        if not isinstance(video, FrameFiles) and (number := re.search(r"\d{1,9}$", stem)):
-            stem = f"{int(number[0]):05d}"
-        if stem not in index:
+        frame = index.get(stem) if isinstance(video, FrameFiles) else frame_number(stem, video, f"{source}: {name}")
+        if frame is None or frame >= len(video):
             first, last = video.frame_names[0], video.frame_names[-1]
             raise InputError(f"{source}: {name} matches no frame of the video, which runs from {first} to {last}")
-        if index[stem] in frames:
-            raise InputError(f"{source}: both {frames[index[stem]]} and {name} label frame {stem}")
-        frames[index[stem]] = name
+        if frame in frames:
+            raise InputError(f"{source}: both {frames[frame]} and {name} label frame {video.frame_names[frame]}")
+        frames[frame] = name
     return list(frames)
 
 
-def survey(folder: Path, video: Video, by_colour: bool) -> tuple[dict[int, str], dict[int, set[int]]]:
-    """Each labelled frame's image, and the values in it."""
+def frame_number(stem: str, video: Video, where: str) -> int:
+    """The number that ends a name. Any other digits must be in the video's name, or come before the word `frame`."""
+    video_name = rf"{re.escape(video_key(video.name))}(?:[._]mp4)?(?!\d)"
+    if not (match := re.fullmatch(rf"(?:{video_name}|.*frame)?\D*(\d{{1,9}})", folded(stem))):
+        raise InputError(f"{where} does not plainly end in a frame's number: name it like 12.png or frame_000012.png")
+    return int(match[1])
+
+
+def survey_frames(images: Sequence[Path], video: Video, source: Path) -> dict[int, Survey]:
+    frames = match_frames([str(image.relative_to(source)) for image in images], video, source)
+    return {frame: survey(str(image), video.size) for frame, image in sorted(zip(frames, images))}
+
+
+def read_images(folder: Path, video: Video) -> Labels:
     images = list_images(folder)
-    paths = dict(zip(match_frames([image.name for image in images], video, folder), map(str, images)))
+    if shapes := [path for image in images if (path := image.with_suffix(".json")).exists()]:
+        raise InputError(f"{shapes[0]}: labels with a JSON file for each frame are not read; {FORMAT_ADVICE}")
+    surveys = survey_frames(images, video, folder)
+    encoding = find_encoding(list(surveys.values()), folder)
+    # One object may have two names, such as 255 and 1.
+    names = {name: [name if number >= COLOUR else str(number)] for name, number in encoding.objects.items()}
+    paths = {frame: image.path for frame, image in surveys.items()}
+    return Labels(names, tuple(paths), ImageMasks(paths, video, encoding))
+
+
+def read_labelmap(path: Path) -> dict[str, int]:
     values = {}
-    for frame, path in paths.items():
-        labels = read_labels(Path(path), by_colour)
-        expect_size(labels.shape, video.size, path)
-        flat = labels.ravel()
-        values[frame] = {int(flat[0]), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()}
-    return paths, values
-
-
-def read_palettes(folder: Path, video: Video) -> Labels:
-    paths, values = survey(folder, video, by_colour=False)
-    for frame, found in values.items():
-        if max(found) > 255:
-            raise InputError(f"{paths[frame]} is not a palette or 8-bit grey mask; colours need CVAT's labelmap.txt")
-        if len(found) > MAX_GREY_LEVELS:
-            raise InputError(f"{paths[frame]} has {len(found)} values: save masks as PNG, with hard edges")
-    names = {str(value): [str(value)] for value in sorted(set().union(*values.values()) - {0})}
-    if list(names) == ["255"]:
-        names["1"] = ["255"]
-    return Labels(names, tuple(sorted(paths)), ImageMasks(paths, video))
+    for where, line in read_lines(path):
+        if line.lstrip().startswith("#"):
+            continue
+        entry = LABELMAP_LINE.match(line)
+        if not entry or max(rgb := [int(part) for part in entry.groups()[1:]]) > 255:
+            raise InputError(f"{where}: expected label:R,G,B::")
+        values[entry[1]] = int(colour_values(np.array([*rgb, 255], np.uint8)))
+    return values
 
 
 def read_colours(export: Path, video: Video) -> Labels:
     """CVAT writes a blank mask for every frame that nobody labelled, so blank frames count as unlabelled."""
-    colours = {}
-    for number, line in enumerate(read_text(export / "labelmap.txt").splitlines(), start=1):
-        if entry := re.match(r"\s*([^#:][^:]*?)\s*:\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(:|$)", line):
-            colours[entry[1]] = int(entry[2]) | int(entry[3]) << 8 | int(entry[4]) << 16
-        elif line.strip() and not line.lstrip().startswith("#"):
-            raise InputError(f"{export / 'labelmap.txt'}, line {number}: expected label:R,G,B::")
+    colours = read_labelmap(export / "labelmap.txt")
     background = colours.pop("background", 0)
-    paths, values = survey(export / "SegmentationClass", video, by_colour=True)
-    for frame, found in values.items():
-        if strays := found - {background, *colours.values()}:
-            raise InputError(
-                f"{paths[frame]}: colour {tuple(min(strays).to_bytes(3, 'little'))} is not in labelmap.txt"
-            )
-    paths = {frame: path for frame, path in paths.items() if values[frame] != {background}}
-    drawn = set().union(*values.values())
+    images = [image for folder in image_folders(export / "SegmentationClass") for image in list_images(folder)]
+    paths, drawn = {}, set()
+    for frame, image in survey_frames(images, video, export).items():
+        found = values_of(image.distinct) - {background}
+        if strays := found - set(colours.values()):
+            stray = min(strays)
+            rgb = tuple(stray.to_bytes(4, "little")[:3]) if stray >= COLOUR else (stray,) * 3
+            raise InputError(f"{image.path}: colour {rgb} is not in labelmap.txt")
+        if found:
+            paths[frame] = image.path
+            drawn |= found
     names = {name: [name] for name, colour in colours.items() if colour in drawn}
     for name in names:
         if twins := [other for other in colours if other != name and colours[other] == colours[name]]:
             raise InputError(f"{export / 'labelmap.txt'}: {name} and {twins[0]} have the same colour")
-    return Labels(names, tuple(sorted(paths)), ImageMasks(paths, video, colours))
+    return Labels(names, tuple(paths), ImageMasks(paths, video, Encoding(colours)))
 
 
 def read_coco(files: list[Path], video: Video) -> Labels:
     """An object is a track. A label stands for all its tracks and untracked shapes."""
     shapes, names = defaultdict(list), defaultdict[str, dict[str, None]](dict)
+    listed_by: dict[int, Path] = {}
     for path in files:
-        content = read_json(path)
-        images = by_id(content, "images", path)
-        categories = by_id(content, "categories", path)
-        file_names = [field(image, "file_name", str, f"{path}, image {key}") for key, image in images.items()]
-        frames = dict(zip(images, match_frames(file_names, video, path)))
-        for index, shape in enumerate(field(content, "annotations", list, path)):
-            where = f"{path}, annotation {index + 1}"
-            key, category = field(shape, "image_id", int | str, where), field(shape, "category_id", int | str, where)
-            if key not in images or category not in categories:
-                raise InputError(f"{where}: its image_id or category_id is not listed")
-            if not shape.get("segmentation"):
-                continue
-            size = tuple(field(images[key], side, int, f"{path}, image {key}") for side in ("height", "width"))
-            expect_size(size, video.size, f"{path}, image {key}")
-            label = field(categories[category], "name", str, f"{path}, category {category}")
-            track = field(shape, "attributes", dict, where).get("track_id") if "attributes" in shape else None
+        listed, outlines = read_coco_file(path, video)
+        for frame in listed if outlines else ():
+            if (other := listed_by.setdefault(frame, path)) != path:
+                raise InputError(
+                    f"both {other} and {path} list frame {video.frame_names[frame]}, so they may be of two videos: "
+                    "export each task on its own"
+                )
+        for label, track, frame, runs in outlines:
             name = label if track is None else f"{label} {track}"
             for alias in [label] if track is None else [label, name, str(track)]:
                 names[alias][name] = None
-            shapes[name, frames[key]].append(shape_runs(shape["segmentation"], video.size, where))
+            shapes[name, frame].append(runs)
     labelled = tuple(sorted({frame for _, frame in shapes}))
     return Labels({alias: list(meant) for alias, meant in names.items()}, labelled, ShapeMasks(shapes, video.size))
+
+
+def read_coco_file(path: Path, video: Video) -> tuple[list[int], list[Outline]]:
+    """The frames that it lists, labelled or not, and its polygons and masks."""
+    content = read_json(path)
+    if not isinstance(content, dict) or "images" not in content:
+        raise InputError(f"{path} lists no 'images', so its labels are not in COCO's format: {FORMAT_ADVICE}")
+    images, categories = by_id(content, "images", path), by_id(content, "categories", path)
+    file_names = [field(image, "file_name", str, f"{path}, image {key}") for key, image in images.items()]
+    frames = dict(zip(images, match_frames(file_names, video, path)))
+    outlines = []
+    for number, shape in enumerate(field(content, "annotations", list, path), start=1):
+        where = f"{path}, annotation {number}"
+        key = field(shape, "image_id", int | str, where)
+        if not shape.get("segmentation"):
+            continue
+        category = field(shape, "category_id", int | str, where)
+        if key not in images or category not in categories:
+            raise InputError(f"{where}: its image_id or category_id is not listed")
+        size = tuple(field(images[key], side, int, f"{path}, image {key}") for side in ("height", "width"))
+        expect_size(size, video.size, f"{path}, image {key}")
+        label = field(categories[category], "name", str, f"{path}, category {category}")
+        track = field(shape, "attributes", dict, where).get("track_id") if "attributes" in shape else None
+        outlines.append(Outline(label, track, frames[key], shape_runs(shape["segmentation"], video.size, where)))
+    return list(frames.values()), outlines
 
 
 def by_id(content: Any, key: str, path: Path) -> dict[int | str, Any]:
@@ -166,8 +216,7 @@ def shape_runs(segmentation: Any, size: Size, where: str) -> np.ndarray:
     from pycocotools import mask as coco
 
     for polygon in segmentation:
-        # pycocotools walks along every edge, however far outside the image it leads.
-        near = isinstance(polygon, list) and all(isinstance(x, int | float) and abs(x) < 4 * max(size) for x in polygon)
+        near = isinstance(polygon, list) and all(is_finite(x) and abs(x) < POLYGON_REACH * max(size) for x in polygon)
         if not near or len(polygon) < 6 or len(polygon) % 2:
             raise InputError(f"{where}: a polygon must list x and y for three or more points in or near the image")
     rle = coco.merge(coco.frPyObjects(segmentation, *size))

@@ -1,67 +1,67 @@
-"""Masks kept as one image for each frame, in which every object has its own value or colour."""
+"""One mask image as integers, before anyone has decided what they mean.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+A pixel's *value* is what it shows: 0 if it is black or transparent, else its grey level, or a code for its colour.
+"""
+
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ImageOps
 
-from pr_support.video.frames import Video
-from pr_support.video.images import (
-    expect_size,
-    inspect_image,
-    open_image,
-)
+from pr_support.errors import InputError
+from pr_support.video.images import Size, expect_size, open_image
 
-
-@dataclass(frozen=True)
-class ImageMasks:
-    paths: Mapping[int, str]  # by frame
-    video: Video
-    colours: Mapping[str, int] | None = None  # without them, an object's name is its palette index or grey level
-
-    def __call__(self, objects: Sequence[str], frames: Sequence[int]) -> np.ndarray:
-        masks = np.zeros((len(objects), len(frames), *self.video.size), bool)
-        for t, frame in enumerate(frames):
-            labels = read_labels(Path(self.paths[frame]), by_colour=self.colours is not None)
-            expect_size(labels.shape, self.video.size, self.paths[frame])
-            for o, name in enumerate(objects):
-                masks[o, t] = labels == self.value(name, labels)
-        return masks
-
-    def value(self, name: str, labels: np.ndarray) -> int:
-        if self.colours is not None:
-            return self.colours[name]
-        black_and_white = name == "1" and labels.max() == 255 and np.array_equal(labels > 0, labels == 255)
-        return 255 if black_and_white else int(name)
-
-    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
-        yield repr(self.colours).encode()
-        for path in (Path(self.paths[frame]) for frame in frames):
-            expect_size(inspect_image(path), self.video.size, path)
-            yield path.read_bytes()
+COLOUR = 1 << 24  # a colour's code is this plus 0xBBGGRR, which keeps it apart from the grey levels
+HALF_OPAQUE = 128
 
 
-WHITE_FIRST = (b"\xff\xff\xff", b"\xff\xff\xff\0\0\0")  # palettes that an optimiser may give a black-and-white mask
+class Picture(NamedTuple):
+    stored: np.ndarray  # palette indices if there is a palette, and otherwise values
+    palette: np.ndarray | None  # each index's value
+    lossy: bool
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.stored if self.palette is None else self.palette[self.stored]
+
+    @property
+    def has_coloured_palette(self) -> bool:
+        return self.palette is not None and bool(self.palette.max() >= COLOUR)
 
 
-def colour_codes(image: Image.Image) -> np.ndarray:
-    """[h, w] of 0xBBGGRR, and 0 where the image is transparent."""
-    codes = np.asarray(image.convert("RGBA")).view("<u4")[..., 0]
-    return np.where(codes >> 24, codes & 0xFFFFFF, 0)
+def colour_values(rgba: np.ndarray) -> np.ndarray:
+    """uint8 [..., 4] -> [...]."""
+    codes = rgba.view("<u4")[..., 0] & 0xFFFFFF
+    red = codes & 0xFF
+    values = np.where(codes == red * 0x010101, red, codes + COLOUR)
+    return np.where(rgba[..., 3] >= HALF_OPAQUE, values, 0)
 
 
-def read_labels(path: Path, by_colour: bool = False) -> np.ndarray:
-    """[h, w] integers, 0 for the background: a mask's palette indices or grey levels, or else its colour codes."""
-    with open_image(path) as image:
-        if by_colour:
-            return colour_codes(image)
-        white_first = image.mode == "P" and bytes(image.getpalette() or ()) in WHITE_FIRST
-        if image.mode == "1" or white_first:
-            return np.asarray(image.convert("L"))
-        if len(image.getbands()) == 1:
-            return np.asarray(image)
-        codes = colour_codes(image)
-        grey = codes & 0xFF
-        return grey if np.array_equal(grey * 0x010101, codes) else codes
+def read_picture(path: str | Path, size: Size | None = None) -> Picture:
+    """Turned upright as frames are. It must then measure `size`."""
+    with open_image(Path(path)) as image:
+        lossy, palette = image.format == "JPEG", None
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "P":
+            image.apply_transparency()
+            entries = bytes(image.getpalette("RGBA") or ()).ljust(4 * 256, b"\0")
+            palette = colour_values(np.frombuffer(entries, np.uint8).reshape(256, 4))
+        if len(image.getbands()) > 1:
+            stored = colour_values(np.asarray(image.convert("RGBA")))
+        else:
+            stored = np.asarray(image.convert("L") if image.mode == "1" else image)
+    if stored.dtype.kind == "f" and (stored % 1).any():
+        raise InputError(f"{path} holds fractions: save masks as whole numbers")
+    if size:
+        expect_size(stored.shape, size, path)
+    return Picture(stored, palette, lossy)
+
+
+def read_labels(path: str | Path) -> np.ndarray:
+    """[h, w] numbers of a mask that needs no names: 0 is the background, and all the rest is the object."""
+    picture = read_picture(path)
+    if picture.palette is None or picture.palette[0] == 0:
+        return picture.stored
+    values = picture.values  # an optimiser may have moved black away from index 0
+    return picture.stored if picture.has_coloured_palette and values.all() else values

@@ -7,21 +7,22 @@ from pathlib import Path
 
 from pr_support.datasets.json_files import plain_name
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.label_formats import Labels, is_export, read_video_labels
-from pr_support.datasets.tables import Row, read_table
+from pr_support.datasets.rvos.label_formats import Labels, image_folders, is_export, read_video_labels
+from pr_support.datasets.tables import TABLE_SUFFIXES, Row, read_table
 from pr_support.errors import InputError
 from pr_support.video import open_video
-from pr_support.video.images import list_images, visible_entries
+from pr_support.video.images import visible_entries
 from pr_support.video.names import VIDEO_SUFFIXES, folded, tidy, video_key
 
 FOOTAGE_FOLDERS = ("videos", "frames", "images", "jpegimages")
 LABEL_FOLDERS = ("labels", "masks", "annotations")
-EXPORTED_FRAMES = ("images/default", "images", "JPEGImages")
+EXPORTED_FRAMES = ("images", "JPEGImages")
+NAMES_SHOWN = 30  # of a video's objects, when the table names another
 LABEL_SUFFIX = re.compile(r"\.(json|zip)$")
 
 
 def table_file(folder: Path) -> Path | None:
-    tables = [p for p in visible_entries(folder) if p.suffix.lower() in (".csv", ".tsv") and p.name[0] != "~"]
+    tables = [p for p in visible_entries(folder) if p.suffix.lower() in TABLE_SUFFIXES and p.name[0] != "~"]
     if len(tables) > 1:
         raise InputError(f"{folder} holds both {tables[0].name} and {tables[1].name}: keep one table")
     return tables[0] if tables else None
@@ -38,8 +39,8 @@ def read_own(folder: Path, table: Path) -> MaskSplit:
     for key, listed in rows.items():
         first = listed[0]
         path = only(label_paths[key], first, f"labels, such as {folder / 'labels' / key}/00000.png")
-        exported = [path / name for name in EXPORTED_FRAMES if (path / name).is_dir() and list_images(path / name)]
-        source = only(footage[key] or exported[:1], first, f"video or frames, such as {folder / 'videos' / key}.mp4")
+        exported = [frames for name in EXPORTED_FRAMES for frames in image_folders(path / name)]
+        source = only(footage[key] or exported, first, f"video or frames, such as {folder / 'videos' / key}.mp4")
         video = open_video(source)
         labels = read_video_labels(path, video)
         name = video.name if footage[key] else path.name
@@ -85,7 +86,7 @@ def read_expressions(rows: Iterable[Row], labels: Labels, source: Path) -> tuple
         for name in [cell] if cell in known else re.split(r" ?\+ ?", cell):
             name = name if name in known else re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)  # as a spreadsheet has it
             if name not in known:
-                choices = ", ".join(list(labels.names)[:30])
+                choices = ", ".join(list(labels.names)[:NAMES_SHOWN]) or "only black or transparent background"
                 raise InputError(
                     f"{row.where}: {source} has no object {name!r}. It has {choices}. "
                     "Join several with +, or write none for a text that means nothing in the video"

@@ -12,6 +12,7 @@ from PIL import Image
 
 from pr_support.datasets.masks import MaskSplit, MaskVideo
 from pr_support.datasets.rvos.label_images import read_labels
+from pr_support.datasets.rvos.predicted_texts import write_texts
 from pr_support.datasets.rvos.scoring import Segment, every_frame
 from pr_support.drawing.masks import COLOURS, overlay, shrunk
 from pr_support.errors import InputError
@@ -79,6 +80,7 @@ def write_submission(out: str | Path, split: MaskSplit, segment: Segment) -> Pat
         for video in split.videos:  # a missing frame should stop the run now, not hours into it
             video.video.check()
         draft.mkdir()
+        write_texts(draft, split.videos)
         with zipfile.ZipFile(draft / "submission.zip", "w") as archive:
             for video in split.videos:
                 folders = [draft / video.name / expression.id for expression in video.expressions]
