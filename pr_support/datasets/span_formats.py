@@ -97,10 +97,10 @@ def _table(path: Path) -> Iterator[Entry]:
 
 
 def seconds(where: str, time: str) -> float:
-    """Read `75.5`, `75,5`, `75.5 s`, `1:15.5` or `0:01:15.5`."""
+    """Read `75.5`, `75,5`, `75.5 s`, `7.55e+01`, `1:15.5` or `0:01:15.5`."""
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", time):
         raise InputError(f"{where}: the comma in '{time}' could mark decimals or thousands; use a point, or no mark")
-    number = r"(\d{1,9}(?:[.,]\d*)?|[.,]\d+)"
+    number = r"((?:\d{1,9}(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d\d?)?)"
     if match := re.fullmatch(rf"(?:(?:(\d{{1,3}}):)?(\d{{1,4}}):)?{number}\s*s?", time):
         hours, minutes, rest = (float((part or "0").replace(",", ".")) for part in match.groups())
         if not (match[2] and rest >= 60) and not (match[1] and minutes >= 60):

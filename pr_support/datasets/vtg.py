@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from pr_support.datasets.span_formats import CHARADES_DURATIONS, DURATION_ADVICE, SUFFIXES, Entry, QueryId, read_entries
@@ -15,12 +16,13 @@ from pr_support.datasets.tables import TABLE_SUFFIXES
 from pr_support.errors import InputError
 from pr_support.features import Features
 from pr_support.metrics import span_scores
-from pr_support.video.names import video_key, without_extension
+from pr_support.video.names import tidy, video_key, without_extension
 
 HELD_OUT_SHARE = 0.1
 QVHIGHLIGHTS_WINDOWS = 10  # its evaluator's mean average precision reads this many
 # Two honest measures of a video's length differ by rounding, or by sound that outlasts the picture.
 SLACK_SECONDS, SLACK_SHARE = 1.0, 0.05
+LABEL_WIDTH = 60  # characters of a text in the preview
 FLOAT_ERROR = 1e-6  # seconds
 # The words in a file's name. ActivityNet Captions' test labels are private, and its val_2 stands in for them.
 PART_WORDS = {"train": "train(ing)?", "validation": "val(id|idation)?(?!_2$)", "test": "test(ing)?|val_2$"}
@@ -55,12 +57,23 @@ class SpanVideo:
 
 
 def read_annotations(path: str | Path, features: Features | None = None) -> list[SpanVideo]:
-    """Read one file of annotations. With `features`, every video must have some, and they supply missing durations.
-
-    Spans are clipped to their video. One that is then empty is a typing error in a table. The public benchmarks have
-    a few, which are left out, as 2D-TAN does.
-    """
+    """Read one file of annotations. With `features`, every video must have some, and they supply missing durations."""
     path = Path(path)
+    grouped = _entries_by_video(path, features)
+    durations = {name: _duration(entries, features) for name, entries in grouped.items()}
+    _report_stray_spans(path, grouped, durations)
+    videos = [SpanVideo(name, durations[name], _queries(entries, durations[name])) for name, entries in grouped.items()]
+    if not (videos := [video for video in videos if video.queries]):
+        raise InputError(f"{path}: holds no queries")
+    qid, uses = Counter(query.id for video in videos for query in video.queries).most_common(1)[0]
+    if uses > 1:
+        raise InputError(f"{path}: {uses} queries have the id {qid!r}")
+    if path.suffix.lower() == ".jsonl":
+        return [replace(video, windows=QVHIGHLIGHTS_WINDOWS, ties_hit=True) for video in videos]
+    return videos
+
+
+def _entries_by_video(path: Path, features: Features | None) -> dict[str, list[Entry]]:
     grouped: dict[str, list[Entry]] = {}
     for entry in read_entries(path):
         if not entry.video or not any(map(str.isalnum, entry.text)):
@@ -71,40 +84,37 @@ def read_annotations(path: str | Path, features: Features | None = None) -> list
             f"{grouped[missing[0]][0].where}: no features for the video '{missing[0]}' in {features.path}, whose names "
             f"are like '{features.names[0]}' ({len(missing)} of {len(grouped)} videos have none)"
         )
+    return grouped
 
-    videos, clipped, empty = [], [], []
-    for name, entries in grouped.items():
-        duration, queries = _duration(entries, features), []
-        for index, entry in enumerate(entries):
-            spans = []
-            for start, end in entry.spans:
-                inside = (max(start, 0.0), min(end, duration))
-                if inside[0] >= inside[1]:
-                    empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
-                    continue
-                if (excess := max(-start, end - duration)) > FLOAT_ERROR:
-                    clipped.append(excess)
-                spans.append(inside)
-            if spans or not entry.spans:
-                qid = f"{without_extension(name)}-{index}" if entry.id is None else entry.id
-                queries.append(Query(qid, " ".join(entry.text.split()), tuple(spans)))
-        if queries:
-            videos.append(SpanVideo(name, duration, tuple(queries)))
 
+def _queries(entries: list[Entry], duration: float) -> tuple[Query, ...]:
+    """Spans are clipped to the video. A query that loses them all is left out, as in 2D-TAN."""
+    queries = []
+    for index, entry in enumerate(entries):
+        clipped = [(max(start, 0.0), min(end, duration)) for start, end in entry.spans]
+        spans = tuple((start, end) for start, end in clipped if start < end)
+        if spans or not entry.spans:
+            qid = f"{without_extension(entry.video)}-{index}" if entry.id is None else entry.id
+            queries.append(Query(qid, tidy(entry.text), spans))
+    return tuple(queries)
+
+
+def _report_stray_spans(path: Path, grouped: dict[str, list[Entry]], durations: dict[str, float]) -> None:
+    """In a table, a span that is no part of its video is a typing error. The public benchmarks each have a few."""
+    excesses, empty = [], []
+    for entry in chain.from_iterable(grouped.values()):
+        duration = durations[entry.video]
+        for start, end in entry.spans:
+            if max(start, 0) >= min(end, duration):
+                empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
+            elif (excess := max(-start, end - duration)) > FLOAT_ERROR:
+                excesses.append(excess)
     if empty and path.suffix.lower() in TABLE_SUFFIXES:
         raise InputError(empty[0])
-    if not videos:
-        raise InputError(f"{path}: holds no queries")
-    qid, uses = Counter(query.id for video in videos for query in video.queries).most_common(1)[0]
-    if uses > 1:
-        raise InputError(f"{path}: {uses} queries have the id {qid!r}")
-    if clipped:
-        log.warning(f"{path}: clipped {len(clipped)} spans to their videos, by up to {max(clipped):.3g} s")
+    if excesses:
+        log.warning(f"{path}: clipped {len(excesses)} spans to their videos, by up to {max(excesses):.3g} s")
     if empty:
         log.warning(f"{path}: left out {len(empty)} empty spans, such as {empty[0].removeprefix(f'{path}, ')}")
-    if path.suffix.lower() == ".jsonl":
-        return [replace(video, windows=QVHIGHLIGHTS_WINDOWS, ties_hit=True) for video in videos]
-    return videos
 
 
 def _duration(entries: list[Entry], features: Features | None) -> float:
@@ -209,7 +219,7 @@ def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, 
         queries = video.queries[:max_queries]
         for row, query in enumerate(queries):
             axes.broken_barh([(start, end - start) for start, end in query.spans], (row - 0.35, 0.7))
-        labels = [query.text if len(query.text) <= 60 else f"{query.text[:59]}…" for query in queries]
+        labels = [text if len(text) <= LABEL_WIDTH else f"{text[:LABEL_WIDTH]}…" for text in video.texts[:max_queries]]
         axes.set_yticks(range(len(queries)), labels, parse_math=False)
         axes.set_title(f"{video.name}: {len(queries)} of {len(video.queries)} queries", loc="left", parse_math=False)
         axes.set(xlim=(0, video.duration), ylim=(len(queries) - 0.5, -0.5))

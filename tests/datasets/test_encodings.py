@@ -118,6 +118,7 @@ def test_a_benchmarks_black_and_white_masks_have_no_second_object(tmp_path):
         ([painted(BOX[0], 1), painted(BOX[1], 255)], "png", "in the same way"),
         ([palette_image(indices()[0]), with_palette(indices()[1], BLACK, GREEN, RED)], "png", "which object each is"),
         (indices(), "jpg", "one white object"),
+        (indices(), "webp", "one white object|hard edges"),
         (indices() * 127, "jpg", "one white object"),
         (BOX * np.float32(0.7), "tif", "fractions"),
     ],

@@ -34,7 +34,7 @@ def test_a_repeated_text_in_a_table_is_one_query_with_several_spans(tmp_path):
     assert entries == [("cars.mp4", "stops", [[1, 2], [5, 6]]), ("cars.mp4", "turns", [])]
 
 
-@pytest.mark.parametrize("time", ["3675.5", "3675,5", "3675.5 s", "61:15.5", "1:01:15.5", "01:01:15,500"])
+@pytest.mark.parametrize("time", ["3675.5", "3675,5", "3675.5 s", "3.6755E+03", "61:15.5", "1:01:15.5", "01:01:15,500"])
 def test_a_time_reads_the_same_in_every_notation(time):
     assert seconds("here", time) == 3675.5
 

@@ -11,7 +11,7 @@ from pr_support.video.images import Size
 
 WHITE = VOID = 255  # beside other objects, PASCAL VOC and DAVIS use it for pixels that belong to none
 BRIGHT = 128  # a grey from here up was chosen to be seen, not to be an object's number
-NOISE = 1 / 8  # of the object's level: how far JPEG moves a flat patch, down to a quality of about 30
+NOISE = 1 / 8  # of the object's level: how far compression may move a flat patch
 JPEG_SHADE = 24  # grey levels that count as one when looking for flat patches in a JPEG
 FILLED_BORDER = 0.75  # a background keeps this share of the border, even where an object leaves the picture
 MAX_VALUES = 32  # more than this in one mask are shades, not objects

@@ -38,10 +38,15 @@ def colour_values(rgba: np.ndarray) -> np.ndarray:
     return np.where(rgba[..., 3] >= HALF_OPAQUE, values, 0)
 
 
+def is_lossy(image: Image.Image, path: Path) -> bool:
+    """Pillow does not say which kind a WebP is. Only a lossless one has a chunk named VP8L."""
+    return image.format == "JPEG" or (image.format == "WEBP" and b"VP8L" not in path.read_bytes())
+
+
 def read_picture(path: str | Path, size: Size | None = None) -> Picture:
     """Turned upright as frames are. It must then measure `size`."""
     with open_image(Path(path)) as image:
-        lossy, palette = image.format == "JPEG", None
+        lossy, palette = is_lossy(image, Path(path)), None
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "P":
             image.apply_transparency()

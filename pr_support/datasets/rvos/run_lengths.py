@@ -17,6 +17,9 @@ from pr_support.video.images import Size, check_size, expect_size
 
 # Encoded masks hold no quotation mark, so any other key that opens a list is an object's.
 OBJECT_KEY = re.compile(rb'"(?!size"|counts")([^"\\:,]{1,200})"\s*:\s*(?=\[)')
+MAX_CHARACTERS = 7  # of one run: 35 bits hold more than any frame's pixels
+TAIL_BYTES = 200  # before a file's last brace, in which its last list must close
+CACHED_TRACKS = 256  # the objects of the few dozen videos that a loader has in hand
 
 
 def rle_size(rle: Any, where: object) -> Size:
@@ -45,7 +48,7 @@ def decompress(counts: str) -> np.ndarray:
     last = (codes < 32).nonzero()[0]
     runs = ((codes[last] ^ 16).astype(np.int64)) - 16
     going = (codes[last - 1] >= 32).nonzero()[0]
-    for back in range(1, 7):
+    for back in range(1, MAX_CHARACTERS):
         if not len(going):
             break
         at = last[going] - back
@@ -85,13 +88,13 @@ def index_tracks(path: Path) -> dict[str, Track]:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         keys = [(key[1].decode(errors="replace"), *key.span()) for key in OBJECT_KEY.finditer(content)]
         end = content.rfind(b"}")
-        if content[max(0, end - 200) : end].rstrip()[-1:] not in (b"]", b"{") or content[end + 1 :].strip():
+        if content[max(0, end - TAIL_BYTES) : end].rstrip()[-1:] not in (b"]", b"{") or content[end + 1 :].strip():
             raise InputError(f"{path} is truncated, or is not a JSON object of lists of masks in UTF-8")
     stops = [start for _, start, _ in keys[1:]] + [end]
     return {name: Track(path, status.st_mtime_ns, start, stop) for (name, _, start), stop in zip(keys, stops)}
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=CACHED_TRACKS)
 def read_track(track: Track) -> list[Any]:
     with track.path.open("rb") as file:
         file.seek(track.start)
