@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from pr_support.errors import InputError
 from pr_support.video.images import Size, expect_size, open_image
