@@ -104,8 +104,11 @@ class Planner:
         return [decompose(tree, self.reading) for tree in self.trees(texts)]
 
     def trees(self, texts: Sequence[str]) -> list[Tree]:
-        """Algorithm 1's first line: each text's constituency tree."""
-        return parse_texts(texts, self.parser)
+        """Algorithm 1's first line: each text's constituency tree.
+
+        In the default reading, "Find the dog that jumps" gets the tree of "the dog that jumps".
+        """
+        return parse_texts(texts, self.parser, descriptions_only=self.reading == "default")
 
 
 def _check_choice(option: str, name: str, choices: Sequence[str]) -> None:

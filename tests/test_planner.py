@@ -262,6 +262,6 @@ def test_real_texts_get_ordered_plans_of_their_own_words_however_batched(referen
     texts = random.Random(0).sample(texts, len(texts) if os.environ.get("ALL_TEXTS") else 200)
     plans = Planner().plan_many(texts)
     for text, plan in zip(texts, plans):
-        check_plan(plan, split_words(text))
+        check_plan(plan, split_words(text))  # none of them is a request
         check_text_order(plan)
     assert [Planner()(text) for text in texts[::20]] == plans[::20]
