@@ -15,17 +15,14 @@ class Stamp(NamedTuple):
     duration: int | None
 
 
-def may_restart(stream: av.VideoStream) -> bool:
-    """Whether files of this format, such as MPEG-TS, can be joined end to end, each part with its own stamps."""
-    return bool(stream.container.format.flags & Flags.ts_discont.value)
-
-
 def frame_times(
     stamps: list[Stamp], first_packet: int | None, stream: av.VideoStream
 ) -> tuple[tuple[float, ...], float]:
     """When each frame appears and when the last one ends, in seconds from the start of the file."""
     assert stream.time_base
-    tick, restarts = stream.time_base, may_restart(stream)
+    tick = stream.time_base
+    # Files such as MPEG-TS can be joined end to end, each part with its own stamps.
+    restarts = stream.container.format.flags & Flags.ts_discont.value
     usual_length = 1 / float(stream.guessed_rate or USUAL_FPS)
     if not restarts and all(stamp.pts is not None for stamp in stamps):
         stamps = sorted(stamps, key=lambda stamp: stamp.pts or 0)  # AVI stamps frames in the order of their decoding

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -15,15 +15,17 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from pr_support.errors import InputError
-from pr_support.video.clock import Stamp, frame_times, may_restart
+from pr_support.video.clock import Stamp, frame_times
 from pr_support.video.frames import Video, check_length, numbered_frames
 from pr_support.video.images import Size, check_size
-from pr_support.video.truncation import is_cut_off
+from pr_support.video.truncation import is_cut_off, is_unfinished
 
 # FFmpeg's names. Playlists are left out, because they name other files to read.
 CONTAINERS = "mov,matroska,gif,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,rm,nut,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 INDEXED = ("mov", "matroska")  # these store every frame's stamp, where the others leave some to be guessed
 REORDER_PROBE = 32  # frames: twice the longest run that H.264 and HEVC may store out of order
+# Before version 19, PyAV refuses a file whose title is not UTF-8.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 Numbered = Iterator[tuple[int, av.VideoFrame]]
 
@@ -97,7 +99,7 @@ class VideoFile(Video):
     @contextmanager
     def opened(self, threads: bool = False) -> Iterator[av.VideoStream]:
         try:
-            with av.open(str(self.path), container_options={"format_whitelist": CONTAINERS}) as container:
+            with av.open(str(self.path), container_options={"format_whitelist": CONTAINERS}, **ANY_TAGS) as container:
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                     raise InputError(f"{self.path} has no video stream that can be decoded")
@@ -115,8 +117,9 @@ class VideoFile(Video):
             if packet.size and not packet.is_discard:
                 packets.append(Packet(packet.pts, packet.dts, packet.duration, packet.is_keyframe))
                 check_length(len(packets), self.path)
-        # Where two streams were joined, a packet looks incomplete though nothing is lost.
-        if (incomplete and not may_restart(stream)) or is_cut_off(self.path, stream, len(packets)):
+        incomplete &= stream.container.format.name != "mpegts"  # which also marks a packet where two streams are joined
+        last = max((packet.pts or 0 for packet in packets), default=0)
+        if incomplete or is_cut_off(self.path, stream, len(packets)) or is_unfinished(self.path, stream, last):
             raise InputError(f"{self.path} is truncated: it breaks off after {len(packets)} frames")
         if not packets:
             raise InputError(f"{self.path} holds no frames")

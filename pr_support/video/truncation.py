@@ -2,12 +2,15 @@
 
 import struct
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import av
+from av.container import InputContainer
 from PIL import Image
 
 UNKNOWN_RIFF_SIZE = 0xFFFFFFFF  # in an AVI that was written to a pipe
+BLANK_BYTES = 512  # one sector of a disk
+EARLY_SECONDS = 1  # more than a last frame lasts, or than sound usually outlasts the picture by
 
 
 def is_cut_off(path: Path, stream: av.VideoStream, packets: int) -> bool:
@@ -28,6 +31,16 @@ def is_cut_off(path: Path, stream: av.VideoStream, packets: int) -> bool:
             case "gif":
                 return breaks_off_in_a_frame(file)
     return False
+
+
+def is_unfinished(path: Path, stream: av.VideoStream, last_stamp: int) -> bool:
+    """Whether the picture ends early and the file in zeros, as a download does that took all its space at the start."""
+    stated = (cast(InputContainer, stream.container).duration or 0) / av.time_base
+    if (last_stamp - (stream.start_time or 0)) * float(stream.time_base or 0) > stated - EARLY_SECONDS:
+        return False
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - BLANK_BYTES))
+        return not any(file.read())
 
 
 def end_of_element(file: BinaryIO) -> int:

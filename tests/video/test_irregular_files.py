@@ -141,6 +141,20 @@ def test_mxf_is_read_and_refused_when_cut_off(tmp_path):
         open_video(path)
 
 
+@pytest.mark.parametrize("suffix", ["mkv", "avi", "flv"])
+def test_a_download_whose_second_half_is_still_zeros_is_refused(tmp_path, suffix):
+    data = (path := encode(tmp_path / f"a.{suffix}", *H264)).read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    with pytest.raises(InputError, match="truncated"):
+        open_video(path)
+
+
+def test_tags_need_not_be_utf8(tmp_path):
+    path = save_video(tmp_path / "a.avi", ramp())
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "café".encode("latin-1")))
+    assert which(open_video(path).frames()) == list(range(6))
+
+
 def test_a_gif_may_have_bytes_after_its_end(tmp_path):
     path = save_video(tmp_path / "a.gif", ramp())
     path.write_bytes(path.read_bytes() + b"\n")
