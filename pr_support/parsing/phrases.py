@@ -38,10 +38,9 @@ class Phrase:
 
     @classmethod
     def of(cls, tree: Tree | str, start: int = 0) -> "Phrase":
-        """Function tags are dropped, so NP-SBJ is NP."""
         if isinstance(tree, str):
             return cls("", (start,), tree.lower())
-        label = tree.label().split("-")[0] or tree.label()
+        label = plain_label(tree.label())
         if len(tree) == 1 and isinstance(tree[0], str):
             return cls(label, (start,), tree[0].lower())
         children = []
@@ -72,6 +71,11 @@ class Phrase:
 
 Parts = Sequence[Phrase]
 Steps = Iterator[tuple[Parts, Parts]]  # each step's noun phrase and verb phrase
+
+
+def plain_label(label: str) -> str:
+    """A label without its function tags: NP-SBJ is NP. One that begins with a dash, such as -LRB-, has none."""
+    return label.split("-")[0] or label
 
 
 def sentences_of(tree: Tree) -> list[Phrase]:

@@ -19,7 +19,7 @@ from pr_support.parsing.drawing import draw_tree
 from pr_support.parsing.parsers import load_parser
 from tools.parser import captions
 from tools.parser import train as train_parser
-from tools.parser.labelled_plans import is_right, read_rows
+from tools.parser.labelled_plans import is_right, percent_right
 from tools.parser.measure import build_benepar
 from tools.parser.treebank import bracket_f1, read_trees
 
@@ -157,11 +157,13 @@ def test_a_plan_is_right_only_if_every_step_is(plan, right):
     assert is_right(plan, "cat:sit+n't | cat/it:runs") == right
 
 
-@pytest.mark.parametrize("text", ["source,expression,steps\na,b,c:d", "source\texpression\tsteps\na\tb\tc"])
+@pytest.mark.parametrize(
+    "text", ["source\tsteps\na\tc:d", "source\texpression\tsteps", "source\texpression\tsteps\na\tb\tc"]
+)
 def test_a_faulty_table_of_plans_is_named(tmp_path, text):
     (tmp_path / "plans.tsv").write_text(text)
     with pytest.raises(InputError, match=r"plans\.tsv"):
-        read_rows(tmp_path / "plans.tsv")
+        percent_right(tmp_path / "plans.tsv", Planner())
 
 
 def test_the_drawing_marks_each_steps_phrases():

@@ -1,7 +1,7 @@
 """§4's construction of MeViS-X: long expressions, merged by a language model from the short ones that share a target.
 
-    python -m tools.extend_expressions build SPLIT --out DIR
-    python -m tools.extend_expressions review SHEET...
+    python -m tools.extension build SPLIT --out DIR
+    python -m tools.extension review SHEET...
 
 The result is model-written, and is not the authors' MeViS-X. See docs/extended-benchmark.md.
 """
@@ -12,14 +12,15 @@ from pathlib import Path
 
 import tyro
 
+from planner import Planner
 from pr_support.commands import run
 from pr_support.datasets.rvos import read_labelled_split, read_split
 from pr_support.datasets.rvos.benchmarks import mevis_file
 from pr_support.errors import InputError
 from pr_support.outputs import whole
-from tools.extension.layout import NOTICE, write_rejected, write_review, write_split
+from tools.extension.layout import NOTICE, write_rejected, write_split
 from tools.extension.merging import Plan, Statistics, Write, merge, statistics
-from tools.extension.review import verdicts
+from tools.extension.review import verdicts, write_review
 
 PAPER = {"the paper's valid_u": Statistics(50, 183, 793, 7.7), "the paper's MeViS-X": Statistics(50, 183, 2374, 17.9)}
 
@@ -29,9 +30,9 @@ class Settings:
     model: str = "Qwen/Qwen2.5-7B-Instruct"
     """An instruction-tuned model with a chat template: its Hugging Face id or its folder."""
     per_expression: int = 3
-    """The most merges to try for each expression."""
+    """The most merges to try for each expression. Table 1 has three times as many sentences after extension."""
     review_percent: float = 2.0
-    """The share of the kept expressions that goes on the review sheet."""
+    """The share of the kept expressions that goes on the review sheet, as in the paper."""
     seed: int = 0
 
 
@@ -45,8 +46,6 @@ def extend(split: Path, out: Path, settings: Settings, write: Write, plan: Plan)
         video.video.check()
     with whole(out) as draft:
         candidates = merge(source.videos, write, plan, settings.per_expression, settings.seed)
-        if not candidates:
-            raise InputError(f"{split}: no two expressions share a target, so there is nothing to merge")
         kept = [candidate for candidate in candidates if candidate.fault is None]
         print(f"Kept {len(kept)} of {len(candidates)} paraphrases.")
         for fault, count in Counter(candidate.fault for candidate in candidates if candidate.fault).most_common():
@@ -72,8 +71,7 @@ def build(split: Path, /, out: Path, settings: tyro.conf.OmitArgPrefixes[Setting
         split: A split in MeViS's layout that has masks, such as valid_u.
         out: A new folder.
     """
-    from planner import Planner
-    from tools.extension.writer import write
+    from tools.extension.writer import write  # imports transformers, which `review` and --help need not wait for
 
     extend(split, out, settings, lambda groups: write(groups, settings.model), Planner().plan_many)
 

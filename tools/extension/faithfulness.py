@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nltk.stem import PorterStemmer
 
-SPARE_WORDS = 6  # how far a paraphrase may outgrow its sources together
+SPARE_WORDS = 6  # how far a paraphrase may outgrow its sources together: room for "that", "and then" and articles
 
 
 def _by_first(groups: str) -> dict[str, str]:

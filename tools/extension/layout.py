@@ -6,16 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps
-
 from pr_support.datasets.json_files import read_json
-from pr_support.drawing.masks import overlay, spread
 from tools.extension.merging import Candidate
-from tools.extension.review import sample, write_sheet
 
 NOTICE = "These expressions are model-written. This is not the authors' MeViS-X, which is unreleased."
-PICTURE_ROWS, PICTURE_COLUMNS, PICTURE_CELL = 2, 4, (400, 400)
 
 
 def write_split(meta: Path, out: Path, kept: Sequence[Candidate], settings: dict[str, Any]) -> None:
@@ -24,9 +18,7 @@ def write_split(meta: Path, out: Path, kept: Sequence[Candidate], settings: dict
     videos: dict[str, Any] = {}
     for candidate in kept:
         original = originals[candidate.video.name]
-        if candidate.video.name not in videos:
-            videos[candidate.video.name] = original | {"expressions": {}}
-        expressions = videos[candidate.video.name]["expressions"]
+        expressions = videos.setdefault(candidate.video.name, original | {"expressions": {}})["expressions"]
         ids = [source.id for source in candidate.sources]
         expressions[str(len(expressions))] = original["expressions"][ids[0]] | {"exp": candidate.text, "sources": ids}
     content = {"notice": NOTICE, "settings": settings, "videos": videos}
@@ -37,27 +29,7 @@ def write_split(meta: Path, out: Path, kept: Sequence[Candidate], settings: dict
 
 def write_rejected(path: Path, candidates: Sequence[Candidate]) -> None:
     with path.open("w", encoding="utf-8") as file:
-        for candidate in candidates:
-            if candidate.fault:
-                sources = [source.text for source in candidate.sources]
-                record = {"video": candidate.video.name, "sources": sources, "text": candidate.text}
-                file.write(json.dumps(record | {"fault": candidate.fault}) + "\n")
-
-
-def write_review(folder: Path, kept: Sequence[Candidate], percent: float, seed: int) -> None:
-    """A sheet to fill in, and for each of its rows a picture of the target across the video."""
-    folder.mkdir()
-    chosen = {f"item-{index}.jpg": kept[index] for index in sample(len(kept), percent, seed)}
-    write_sheet(folder / "sheet.csv", {name: candidate.text for name, candidate in chosen.items()})
-    for name, candidate in chosen.items():
-        video = candidate.video
-        frames = spread(len(video.video), PICTURE_ROWS * PICTURE_COLUMNS)
-        cells = []
-        for frame, pixels in zip(frames, video.video.frames(frames)):
-            target = np.any(video.masks(candidate.sources[0].objects, [frame]), axis=0)
-            cells.append(ImageOps.contain(Image.fromarray(overlay(pixels, target)), PICTURE_CELL))
-        width, height = cells[0].size
-        picture = Image.new("RGB", (width * PICTURE_COLUMNS, height * PICTURE_ROWS))
-        for index, cell in enumerate(cells):
-            picture.paste(cell, (index % PICTURE_COLUMNS * width, index // PICTURE_COLUMNS * height))
-        picture.save(folder / name)
+        for video, sources, text, fault in candidates:
+            if fault:
+                record = {"video": video.name, "sources": [one.text for one in sources], "text": text, "fault": fault}
+                print(json.dumps(record), file=file)

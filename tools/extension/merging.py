@@ -2,22 +2,22 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from planner import SubPrompt
 from pr_support.datasets.masks import Expression, MaskVideo
+from pr_support.errors import InputError
 from tools.extension.faithfulness import Source, fault, words
 
 Write = Callable[[list[list[str]]], Sequence[str]]  # groups of texts -> one merged text for each
-Plan = Callable[[list[str]], Sequence[Sequence[Any]]]  # texts -> each one's steps, as `Planner.plan_many`
+Plan = Callable[[list[str]], Sequence[Sequence[SubPrompt]]]  # as `Planner.plan_many`
 
 THREE_SOURCES = 0.3  # the share of groups with a third expression: Table 1's sentences are 2.3 times MeViS's length
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     video: MaskVideo
     sources: tuple[Expression, ...]
     text: str
@@ -53,7 +53,7 @@ def merge(videos: Sequence[MaskVideo], write: Write, plan: Plan, per_expression:
     """Every merged expression that `write` gives, each with the reason to reject it, if there is one."""
     groups = [(video, group) for video in videos for group in choose_groups(video, per_expression, seed)]
     if not groups:
-        return []
+        raise InputError("no two expressions of the split share a target, so there is nothing to merge")
     texts = sorted({expression.text for _, group in groups for expression in group})
     sources = {
         text: Source(text, steps[0].noun, [step.verb for step in steps])
@@ -71,7 +71,6 @@ def merge(videos: Sequence[MaskVideo], write: Write, plan: Plan, per_expression:
     return candidates
 
 
-def statistics(videos: Iterable[MaskVideo]) -> Statistics:
-    videos = list(videos)
+def statistics(videos: Sequence[MaskVideo]) -> Statistics:
     lengths = [len(expression.text.split()) for video in videos for expression in video.expressions]
     return Statistics(len(videos), sum(len(video.objects) for video in videos), len(lengths), fmean(lengths))

@@ -7,25 +7,39 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+
+import numpy as np
+from einops import rearrange
+from PIL import Image, ImageOps
 
 from pr_support.datasets.tables import read_table
+from pr_support.drawing.masks import overlay, spread
 from pr_support.errors import InputError
+from tools.extension.merging import Candidate
 
 QUESTIONS = ("natural", "clear", "correct")
 ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
-
-
-class Verdict(NamedTuple):
-    """`approval` is in percent. `kappa` is the mean over the pairs of reviewers for which it is defined."""
-
-    approval: float
-    kappa: float | None
+ROWS, COLUMNS, CELL = 2, 4, (400, 400)  # enough frames to show a motion, in a picture that fits a screen
 
 
 def sample(count: int, percent: float, seed: int) -> list[int]:
     """The indices to review, rounded up to at least one."""
     return sorted(random.Random(seed).sample(range(count), math.ceil(count * percent / 100)))
+
+
+def write_review(folder: Path, kept: Sequence[Candidate], percent: float, seed: int) -> None:
+    """A sheet to fill in, and for each of its rows a picture of the target across the video."""
+    folder.mkdir()
+    chosen = {f"item-{index}.jpg": kept[index] for index in sample(len(kept), percent, seed)}
+    write_sheet(folder / "sheet.csv", {name: candidate.text for name, candidate in chosen.items()})
+    for name, (video, sources, _, _) in chosen.items():
+        frames = spread(len(video.video), ROWS * COLUMNS)
+        cells = []
+        for frame, pixels in zip(frames, video.video.frames(frames)):
+            target = np.any(video.masks(sources[0].objects, [frame]), axis=0)
+            cells.append(np.array(ImageOps.contain(Image.fromarray(overlay(pixels, target)), CELL)))
+        cells += [np.zeros_like(cells[0])] * (ROWS * COLUMNS - len(cells))
+        Image.fromarray(rearrange(cells, "(y x) h w c -> (y h) (x w) c", y=ROWS)).save(folder / name)
 
 
 def write_sheet(path: Path, texts: Mapping[str, str]) -> None:
@@ -60,8 +74,8 @@ def kappa(first: Sequence[bool], second: Sequence[bool]) -> float | None:
     return None if chance == 1 else (observed - chance) / (1 - chance)
 
 
-def verdicts(paths: Sequence[Path]) -> dict[str, Verdict]:
-    """The result for each question, from one filled-in sheet for each reviewer. Rows may be in any order."""
+def verdicts(paths: Sequence[Path]) -> dict[str, tuple[float, float | None]]:
+    """For each question, the percentage of approvals, and the mean kappa of the pairs of reviewers that have one."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("a sheet is named twice, and would agree with itself")
     sheets = [read_sheet(path) for path in paths]
@@ -73,5 +87,5 @@ def verdicts(paths: Sequence[Path]) -> dict[str, Verdict]:
     for index, question in enumerate(QUESTIONS):
         answers = [[sheet[picture][index] for picture in pictures] for sheet in sheets]
         kappas = [value for pair in combinations(answers, 2) if (value := kappa(*pair)) is not None]
-        results[question] = Verdict(100 * fmean(map(fmean, answers)), fmean(kappas) if kappas else None)
+        results[question] = (100 * fmean(map(fmean, answers)), fmean(kappas) if kappas else None)
     return results

@@ -21,6 +21,7 @@ EXAMPLES = {
         "The two small birds on a fence that are eating and not flying."
     ),
 }
+SPARE_TOKENS = 16  # a reply that outgrows its sources by more would be rejected for its length anyway
 
 
 def write(groups: Sequence[Sequence[str]], name: str, batch_size: int = 16) -> list[str]:
@@ -45,7 +46,7 @@ def write(groups: Sequence[Sequence[str]], name: str, batch_size: int = 16) -> l
             return_dict=True,
             return_tensors="pt",
         ).to(device)
-        limit = 16 + max(len(tokenizer.tokenize(" ".join(group))) for group in batch)
+        limit = SPARE_TOKENS + max(len(tokenizer.tokenize(" ".join(group))) for group in batch)
         # Some models' settings penalise words of the prompt, which are the very words to keep.
         output = model.generate(**prompts, max_new_tokens=limit, do_sample=False, repetition_penalty=1.0)
         for reply in output[:, prompts.input_ids.shape[1] :].tolist():

@@ -1,45 +1,33 @@
-"""Score plans against labelled ones.
+"""Score plans against a table of labelled ones, with the columns source, expression and steps.
 
-A label is `subject:verb | subject:verb`, one pair for each step. `-` is none, `horse/it` allows either word, and
+`steps` is `subject:verb | subject:verb`, one pair for each step. `-` is none, `horse/it` allows either word, and
 `verb+not` asks for both.
 """
 
-import csv
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
-from typing import NamedTuple
 
+from planner import Planner
+from pr_support.datasets.tables import read_table
 from pr_support.errors import InputError
 from pr_support.parsing.phrases import AUXILIARY
 
 
-class Row(NamedTuple):
-    source: str
-    expression: str
-    steps: str
-
-
-def read_rows(path: Path) -> list[Row]:
-    """A table with tabs and the columns of `Row`."""
-    try:
-        lines = [line for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"cannot read {path} as UTF-8: {error}") from error
-    table = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE, restval="")
-    table.fieldnames = [name.strip().lower() for name in table.fieldnames or []]
-    if len(lines) < 2 or not set(Row._fields) <= set(table.fieldnames):
-        raise InputError(f"{path} needs the header {', '.join(Row._fields)}, unquoted and split by tabs, then rows")
-    rows = [Row(*(cells[name].strip() for name in Row._fields)) for cells in table]
+def percent_right(table: Path, planner: Planner) -> dict[str, float]:
+    """For each source."""
+    rows = read_table(table, ("source", "expression", "steps"))
+    if not rows:
+        raise InputError(f"{table}: holds no plans")
     for row in rows:
-        if any(pair.count(":") != 1 for pair in row.steps.split("|")):
-            raise InputError(f"{path}: the steps of {row.expression!r} must be subject:verb pairs, got {row.steps!r}")
-    return rows
-
-
-def _terms(text: str) -> set[str]:
-    return set(re.findall(r"n't|[a-z]+", text.lower().replace("n't", " n't")))
+        if any(pair.count(":") != 1 for pair in row["steps"].split("|")):
+            raise InputError(f"{row.where}: the steps must be subject:verb pairs, got {row['steps']!r}")
+    marks = defaultdict(list)
+    for row, plan in zip(rows, planner.plan_many([row["expression"] for row in rows])):
+        marks[row["source"]].append(is_right([(step.noun, step.verb) for step in plan], row["steps"]))
+    return {source: 100 * mean(own) for source, own in marks.items()}
 
 
 def is_right(plan: Sequence[tuple[str, str]], label: str) -> bool:
@@ -57,9 +45,5 @@ def is_right(plan: Sequence[tuple[str, str]], label: str) -> bool:
     )
 
 
-def percent_right(plans: Sequence[Sequence[tuple[str, str]]], rows: Sequence[Row]) -> dict[str, float]:
-    """For each source."""
-    return {
-        source: 100 * mean(is_right(plan, row.steps) for plan, row in zip(plans, rows) if row.source == source)
-        for source in dict.fromkeys(row.source for row in rows)
-    }
+def _terms(text: str) -> set[str]:
+    return set(re.findall(r"n't|[a-z]+", text.lower().replace("n't", " n't")))

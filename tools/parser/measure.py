@@ -1,8 +1,8 @@
 """Measure the Planner and its parser.
 
-python -m tools.benchmark_parser plans PLANS.tsv    # right plans under each reading
-python -m tools.benchmark_parser treebank FOLDER    # bracket F1 on *.test.ptb
-python -m tools.benchmark_parser speed PLANS.tsv    # the built-in parser beside benepar
+python -m tools.parser.measure plans PLANS.tsv    # right plans under each reading
+python -m tools.parser.measure treebank FOLDER    # bracket F1 on *.test.ptb
+python -m tools.parser.measure speed PLANS.tsv    # the built-in parser beside benepar
 """
 
 import tempfile
@@ -14,13 +14,15 @@ import torch
 import tyro
 from transformers import AutoConfig, AutoTokenizer
 
-from planner import READINGS, Planner, SubPrompt, decompose
+from planner import READINGS, Planner
+from pr_support.commands import run
+from pr_support.datasets.tables import read_table
 from pr_support.devices import use_onednn
 from pr_support.errors import InputError
 from pr_support.parsing.berkeley import BerkeleyParser, restored_tokenizer
 from pr_support.parsing.chart import ChartParser
 from pr_support.parsing.words import sentence_spans, split_words
-from tools.parser.labelled_plans import Row, percent_right, read_rows
+from tools.parser.labelled_plans import percent_right
 from tools.parser.treebank import bracket_f1, read_trees
 
 T5 = "google-t5/t5-small"
@@ -53,26 +55,11 @@ def build_benepar(folder: Path, labels: list[str], tags: list[str], sizes: dict[
     return parser
 
 
-def phrases(plan: list[SubPrompt]) -> list[tuple[str, str]]:
-    return [(step.noun.lower(), step.verb.lower()) for step in plan]
-
-
-def score_plans(rows: list[Row], parser: str) -> dict[str, dict[str, float]]:
-    """For each reading and each source, the percentage of right plans."""
-    trees = Planner(parser).trees([row.expression for row in rows])
-    return {name: percent_right([phrases(decompose(tree, name)) for tree in trees], rows) for name in READINGS}
-
-
 def plans(table: Path, /, parser: str = "builtin") -> None:
-    """Score each reading on labelled plans, and count the plans that letter case or the full stop changes."""
-    rows = read_rows(table)
-    for reading, scores in score_plans(rows, parser).items():
+    """Score each reading on labelled plans."""
+    for reading in READINGS:
+        scores = percent_right(table, Planner(parser, reading))
         print(f"{reading:12}", ", ".join(f"{source} {score:.0f}%" for source, score in scores.items()))
-    changed = 0
-    for _, text, _ in rows:
-        first, *others = map(phrases, Planner(parser).plan_many([text, text.upper(), text.lower(), text.rstrip(".")]))
-        changed += any(other != first for other in others)
-    print(f"letter case or the full stop changes {changed} of {len(rows)} plans")
 
 
 def treebank(folder: Path, /) -> None:
@@ -84,8 +71,10 @@ def treebank(folder: Path, /) -> None:
 
 def speed(table: Path, /, repeats: int = 3) -> None:
     """Time both parsers on the table's texts. benepar gets random weights in benepar_en3's architecture."""
-    queries = [split_words(row.expression.lower()) for row in read_rows(table)]
-    sentences = [words[span] for words in queries for span in sentence_spans(words)]
+    texts = [split_words(row["expression"].lower()) for row in read_table(table, ["expression"])]
+    if not texts:
+        raise InputError(f"{table}: holds no texts")
+    sentences = [words[span] for words in texts for span in sentence_spans(words)]
     builtin = ChartParser.load()
     with tempfile.TemporaryDirectory() as folder:
         build_benepar(Path(folder), builtin.labels, builtin.tags, SIZES)
@@ -103,7 +92,4 @@ def speed(table: Path, /, repeats: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        tyro.extras.subcommand_cli_from_dict({"plans": plans, "treebank": treebank, "speed": speed})
-    except InputError as error:
-        raise SystemExit(f"error: {error}") from error
+    run(lambda: tyro.extras.subcommand_cli_from_dict({"plans": plans, "treebank": treebank, "speed": speed}))

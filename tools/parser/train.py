@@ -1,6 +1,6 @@
 """Rebuild the built-in parser's weights from a treebank and generated captions.
 
-    python -m tools.train_parser TREEBANK
+    python -m tools.parser.train TREEBANK
 
 TREEBANK holds *.train.ptb, one tree a line. pr_support/weights/parser.md describes the one used.
 """
@@ -17,14 +17,17 @@ from nltk import Tree
 from torch import Tensor
 from tqdm import tqdm
 
-from pr_support.errors import InputError
+from pr_support.commands import run
 from pr_support.parsing.chart import LAYERS, WEIGHTS, WORDS_PER_BATCH, ChartParser, all_spans, same_length_batches
 from pr_support.pretrained.roberta import encode_words
 from tools.parser import captions
 from tools.parser.treebank import brackets, read_trees
 
-MAX_CAPTION_WORDS = 45
-CHANNEL_DROPOUT = 0.15
+MAX_CAPTION_WORDS = 45  # a tree's cost grows with the square of its length, and real captions are shorter
+CHANNEL_DROPOUT = 0.15  # hides some of RoBERTa's channels for a whole sentence, so that no rule rests on a few
+PEAK_RATE = 3e-3  # high, since the head is small and the run is short
+WARM_UP = 0.1  # the share of the run in which the rate rises to its peak
+ADAM_BETAS, WEIGHT_DECAY, CLIP_NORM = (0.9, 0.98), 0.05, 1.0  # usual for a network on top of a transformer
 
 
 class Example(NamedTuple):
@@ -59,9 +62,9 @@ def prepare(trees: list[Tree]) -> tuple[ChartParser, list[Example]]:
         word_tags = [tags.index(tag) for _, tag in tree.pos()]
         examples.append(Example(vectors, torch.tensor(span_labels), torch.tensor(word_tags)))
     parser = ChartParser(labels, tags)
-    std, mean = torch.std_mean(torch.cat([example.vectors for example in examples[::10]]), dim=0)
-    parser.std.copy_(std)
-    parser.mean.copy_(mean)
+    sample = torch.cat([example.vectors for example in examples[::10]])  # a copy of them all would double the memory
+    parser.std.copy_(sample.std(dim=0))
+    parser.mean.copy_(sample.mean(dim=0))
     return parser, examples
 
 
@@ -72,9 +75,9 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
         shuffled = rng.sample(examples, len(examples))
         epoch = [[shuffled[i] for i in batch] for batch in same_length_batches([len(e.tags) for e in shuffled])]
         batches += rng.sample(epoch, len(epoch))
-    optimizer = torch.optim.AdamW(parser.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True)
+    optimizer = torch.optim.AdamW(parser.parameters(), betas=ADAM_BETAS, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 3e-3, len(batches), pct_start=0.1, anneal_strategy="linear", cycle_momentum=False
+        optimizer, PEAK_RATE, len(batches), pct_start=WARM_UP, anneal_strategy="linear", cycle_momentum=False
     )
     has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
     for batch in tqdm(batches, desc="training", disable=None):
@@ -86,7 +89,7 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
             loss += F.cross_entropy(tag_logits.flatten(0, 1), tags.flatten(), reduction="sum")
         optimizer.zero_grad()
         (loss / WORDS_PER_BATCH).backward()
-        torch.nn.utils.clip_grad_norm_(parser.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(parser.parameters(), CLIP_NORM)
         optimizer.step()
         schedule.step()
 
@@ -103,7 +106,4 @@ def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 9000, epochs: 
 
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except InputError as error:
-        raise SystemExit(f"error: {error}") from error
+    run(lambda: tyro.cli(main))

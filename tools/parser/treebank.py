@@ -7,28 +7,25 @@ from pathlib import Path
 
 from nltk import Tree
 
+from pr_support.datasets.tables import read_text
 from pr_support.errors import InputError
+from pr_support.parsing.phrases import plain_label
 
 UNSCORED_TAGS = {",", ":", ".", "``", "''"}  # as in EVALB's COLLINS.prm
 BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 
 
 def read_trees(folder: Path, split: str) -> list[Tree]:
-    """The trees of `folder`/*.`split`.ptb, one a line, with no function tags (NP-SBJ is NP)."""
+    """The trees of `folder`/*.`split`.ptb, one a line, with plain labels."""
     trees = []
     for path in sorted(folder.glob(f"*.{split}.ptb")):
+        lines = [line for line in read_text(path).splitlines() if line.strip()]
         try:
             trees += [
-                Tree.fromstring(
-                    line,
-                    read_node=lambda label: label.split("-")[0] or label,
-                    read_leaf=lambda word: BRACKETS.get(word, word),
-                )
-                for line in path.read_text(encoding="utf-8-sig").splitlines()
-                if line.strip()
+                Tree.fromstring(line, read_node=plain_label, read_leaf=lambda w: BRACKETS.get(w, w)) for line in lines
             ]
         except ValueError as error:
-            raise InputError(f"{path} must hold one tree a line, in UTF-8: {str(error).splitlines()[0]}") from error
+            raise InputError(f"{path} must hold one tree a line: {str(error).splitlines()[0]}") from error
     if not trees:
         raise InputError(f"{folder} has no trees in files named *.{split}.ptb")
     return trees
