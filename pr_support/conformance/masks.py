@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pr_support import metrics
 from pr_support.conformance.report import Example, Failure, blaming
 
 Box = tuple[int, int, int, int]  # top, bottom, left, right
+REFERENCES = {"J": metrics.jaccard, "F": metrics.boundary_f}
 
 
 class Case(NamedTuple):
@@ -41,8 +43,8 @@ def draw(boxes: list[Box], size: tuple[int, int]) -> np.ndarray:
     return mask
 
 
-def check_metric(rule: str, metric: Callable, reference: Callable) -> None:
-    """Each case as a video of one frame, then all of them as the frames of one video."""
+def check_metric(metric: Callable, name: str) -> None:
+    """§5.1's score of drawn masks, one frame at a time and as a video."""
     for size in SIZES:
         for video in [*([case] for case in CASES), CASES]:
             a = np.stack([draw(case.first, size) for case in video])
@@ -54,6 +56,8 @@ def check_metric(rule: str, metric: Callable, reference: Callable) -> None:
             example = Example(f"{list(a.shape)} masks of {text}", (a, b))
             with blaming(example):
                 got = np.atleast_1d(np.asarray(metric(a.copy(), b.copy()), dtype=float))
-            expected = reference(a, b)
+            expected = REFERENCES[name](a, b)
             if got.shape != expected.shape or not np.allclose(got, expected, rtol=0, atol=1e-4):
-                raise Failure(rule, f"for {about}: expected {expected.round(4)}, got {got.round(4)}", example)
+                raise Failure(
+                    f"§5.1, {name}", f"for {about}: expected {expected.round(4)}, got {got.round(4)}", example
+                )

@@ -2,12 +2,13 @@
 
 import random
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from itertools import cycle
+from typing import Any
 
 from nltk import Tree
 
-from pr_support.conformance.report import Example, Failure, blaming
+from pr_support.conformance.report import Example, Failure, Unchecked, blaming
 from pr_support.errors import InputError
 
 NOUN = 'Algorithm 1, "locate the first NP node"'
@@ -63,25 +64,28 @@ DISPUTED = [
 ]
 
 
-class Case(NamedTuple):
-    tree: str
-    plan: list[tuple[str, str]]
-
-
-def cases(reading: str | None, seed: int) -> Iterator[Case]:
-    """Smallest first. The seed picks the words; every shape is tried with every seed."""
-    if reading not in (None, "pseudo-code", "prose"):
-        raise InputError(f'reading must be "pseudo-code", "prose" or None, got {reading!r}')
-    yield Case("(S (NP (DT the) (NN bird)) (VP (VBZ flies)))", [("the bird", "flies")])
+def check_agreed(decompose: Callable, seed: int) -> None:
+    """Algorithm 1: the main noun with each of one to eight actions, in flat or nested coordinations, and repeated."""
+    for _ in range(2):  # a second call shows state that is kept
+        check_plan(decompose, "(S (NP (DT the) (NN bird)) (VP (VBZ flies)))", [("the bird", "flies")])
     draw = random.Random(seed)
     for predicate in PREDICATES:
-        for subject, root in zip(SUBJECTS, ["(S {} {})", "(TOP (S {} {} (. .)))"] * len(SUBJECTS)):
-            count = predicate.count("{}")
-            for actions in [[action] for action in ACTIONS] if count == 1 else [draw.sample(ACTIONS, count)]:
+        count = predicate.count("{}")
+        for subject, root in zip(SUBJECTS, cycle(["(S {} {})", "(TOP (S {} {} (. .)))"])):
+            chosen = draw.sample(ACTIONS, count)
+            for actions in [[action] for action in ACTIONS] if count == 1 else [chosen, [*chosen[:-1], chosen[0]]]:
                 plan = [(words(Tree.fromstring(subject)), words(Tree.fromstring(action))) for action in actions]
-                yield Case(root.format(subject, predicate.format(*actions)), plan)
-    if reading is not None:
-        yield from (Case(tree, prose if reading == "prose" else code) for tree, code, prose in DISPUTED)
+                check_plan(decompose, root.format(subject, predicate.format(*actions)), plan)
+
+
+def check_disputed(decompose: Callable, reading: str | None) -> None:
+    """Algorithm 1: trees on which the pseudo-code and the prose of §3.2 disagree."""
+    if reading is None:
+        raise Unchecked('name a reading, "pseudo-code" or "prose"')
+    if reading not in ("pseudo-code", "prose"):
+        raise InputError(f'reading must be "pseudo-code", "prose" or None, got {reading!r}')
+    for tree, by_code, by_prose in DISPUTED:
+        check_plan(decompose, tree, by_prose if reading == "prose" else by_code)
 
 
 def words(phrase: Any) -> str:
@@ -91,17 +95,17 @@ def words(phrase: Any) -> str:
     return " ".join(re.findall(r"\w+", (phrase if isinstance(phrase, str) else " ".join(phrase)).lower()))
 
 
-def check_plan(decompose: Callable, case: Case) -> None:
-    example = Example(case.tree, (Tree.fromstring(case.tree),))
+def check_plan(decompose: Callable, tree: str, expected: list[tuple[str, str]]) -> None:
+    example = Example(tree, (Tree.fromstring(tree),))
     with blaming(example):
-        steps = list(decompose(Tree.fromstring(case.tree)))
+        steps = list(decompose(Tree.fromstring(tree)))
         if any(isinstance(step, str | dict) for step in steps):
             raise TypeError(f"expected (noun, verb) pairs, got {steps}")
         pairs = [(step.noun, step.verb) if hasattr(step, "noun") else step for step in steps]
         plan = [(words(noun), words(verb)) for noun, verb in pairs]
-    if plan != case.plan:
-        rule, cause = diagnose(plan, case.plan)
-        raise Failure(rule, f"{cause}. Expected {case.plan}, got {plan}", example)
+    if plan != expected:
+        rule, cause = diagnose(plan, expected)
+        raise Failure(rule, f"{cause}. Expected {expected}, got {plan}", example)
 
 
 def diagnose(plan: list[tuple[str, str]], expected: list[tuple[str, str]]) -> tuple[str, str]:
@@ -119,5 +123,7 @@ def diagnose(plan: list[tuple[str, str]], expected: list[tuple[str, str]]) -> tu
     if lost := [verb for verb in wanted if verb not in got]:
         return ALL_VERBS, f'the {"last " if lost == wanted[-1:] else ""}verb phrase "{lost[0]}" is lost'
     if len(got) > len(wanted):
-        return ADD, "a step is added more than once"
+        return ADD, "a step is added more than once, or kept from an earlier call"
+    if len(got) < len(wanted):
+        return ALL_VERBS, "a repeated action is dropped, though it is a step each time"
     return ORDER, "the steps are out of order"

@@ -1,11 +1,13 @@
 """Someone's Refiner with random weights, ready to be called on small inputs."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pr_support.conformance.report import Example, Failure, blaming
 
@@ -38,15 +40,21 @@ class Probe:
         self.module, self.dim = module, dim
         self.like = next(module.parameters(), torch.zeros(()))
         self.weights = [w for w in module.parameters() if w.requires_grad] or list(module.parameters())
+        arguments = {} if isinstance(module, torch.jit.ScriptModule) else inspect.signature(module.forward).parameters
+        self.lengths = next((arguments[name] for name in ("num_steps", "lengths") if name in arguments), None)
 
     def draw(self, batch: int = 1, steps: int = 1) -> Inputs:
         shapes = [(batch, FRAMES, TOKENS), (batch, steps), (batch, steps)]
         return Inputs(*(torch.randn(*shape, self.dim).to(self.like.device, self.like.dtype) for shape in shapes))
 
-    def __call__(self, tokens: Tensor, nouns: Tensor, verbs: Tensor) -> Tensor:
+    def __call__(self, tokens: Tensor, nouns: Tensor, verbs: Tensor, lengths: list[int] | None = None) -> Tensor:
         example = Inputs(tokens, nouns, verbs).example()
+        options = {}
+        if self.lengths and (lengths or self.lengths.default is inspect.Parameter.empty):
+            options[self.lengths.name] = torch.tensor(lengths or [nouns.shape[1]] * len(nouns), device=tokens.device)
         with blaming(example):
-            out = self.module(*(x.clone(memory_format=torch.contiguous_format) for x in (tokens, nouns, verbs)))
+            copies = [x.clone(memory_format=torch.contiguous_format) for x in (tokens, nouns, verbs)]
+            out = self.module(*copies, **options)
         if not isinstance(out, Tensor) or out.shape != tokens.shape:
             got = list(out.shape) if isinstance(out, Tensor) else f"a {type(out).__name__}"
             raise Failure("Interface", f"expected a tensor shaped like the tokens, [b, t, n, c], got {got}", example)
@@ -54,18 +62,19 @@ class Probe:
 
     @contextmanager
     def restoring_weights(self) -> Iterator[None]:
-        saved = [weight.clone() for weight in self.weights]
+        saved = [(weight.clone(), weight.grad) for weight in self.weights]
         try:
             yield
         finally:
-            for weight, value in zip(self.weights, saved):
-                weight.copy_(value)
+            for weight, (value, gradient) in zip(self.weights, saved):
+                weight.copy_(value).grad = gradient
 
     def randomise(self) -> None:
         """Initial values hide behaviour: W may be the identity, a gate zero, and one layer a copy of another."""
         for weight in self.weights:
             if weight.squeeze().ndim > 1:
-                weight.normal_(std=GAIN * weight.squeeze()[0].numel() ** -0.5)
+                fan_in = weight.shape[1] if weight.ndim == 2 else max(weight.shape)  # of a stack or a convolution
+                weight.normal_(std=GAIN * fan_in**-0.5)
             else:  # a scale, gate or bias, which must not land on zero
                 weight.add_(torch.empty_like(weight).uniform_(0.2, 0.4))
 
@@ -75,38 +84,36 @@ class Probe:
         if not first.isfinite().all():
             raise Failure("Interface", "the output holds NaN or infinity", inputs.example())
         if distance(first, second) > TOLERANCE:
-            seen = "two calls on one input differ after .eval(): dropout stays on, or state is kept between calls"
+            causes = "dropout stays on, a layer is made anew in forward, or state is kept between calls"
+            seen = f"two calls on one input differ after .eval(): {causes}"
             raise Failure("Interface", seen, inputs.example())
 
-    def check_samples_apart(self) -> None:
-        inputs = self.draw(batch=3, steps=2)
-        alone = torch.cat([self(*(x[i : i + 1] for x in inputs)) for i in range(3)])
-        if (gap := distance(self(*inputs), alone)) > TOLERANCE:
-            seen = (
-                f"a batch differs by {gap:.1%} from its samples run alone, so attention or Rep(.) reaches across the "
-                "batch. Look at batch_first, and at the order of the axes in each reshape and repeat"
-            )
-            raise Failure("Eq. 2-3, one video at a time", seen, inputs.example())
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The caller's random state is put back afterwards."""
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @contextmanager
 def probing(make: Callable[[int], nn.Module], dim: int, seed: int) -> Iterator[Probe]:
     """Randomise the module in place and put it back afterwards: a copy's closures would still call the original."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed), sdpa_kernel(SDPBackend.MATH), ExitStack() as afterwards:
+        # Fused kernels would hide the arithmetic of attention from the trace.
+        afterwards.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         with blaming(Example(f"make({dim})", (dim,))):
             if not isinstance(module := make(dim), nn.Module):
                 raise TypeError(f"make must return an nn.Module that holds the weights, got a {type(module).__name__}")
             if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in module.parameters()):
                 raise TypeError("half precision is too coarse to check: return module.float()")
-        modes = {part: part.training for part in module.modules()}
-        try:
-            with torch.no_grad():
-                probe = Probe(module.eval(), dim)
-                probe(*probe.draw())  # lazy layers have no weights before their first call
-                with probe.restoring_weights():
-                    probe.randomise()
-                    yield probe
-        finally:
-            for part, training in modes.items():
-                part.training = training
+        for part in module.modules():
+            afterwards.callback(setattr, part, "training", part.training)
+        probe = Probe(module.eval(), dim)
+        probe(*probe.draw())  # lazy layers have no weights before their first call
+        with probe.restoring_weights():
+            probe.randomise()
+            probe.check_repeatable()
+            yield probe

@@ -1,6 +1,6 @@
 """What a check returns, and how it calls the code under test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -25,12 +25,19 @@ class Failure(Exception):
         return f"{self.rule}: {self.seen}\n  Input: {self.example.text}"
 
 
+class Unchecked(Exception):
+    """A check cannot judge this implementation, for the reason given."""
+
+
 @dataclass
 class Report:
-    """True if passed. Holds the first failure of each rule."""
+    """True if nothing failed. Notes are about choices that the paper leaves open."""
 
     subject: str
     failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -40,7 +47,11 @@ class Report:
         return self.passed
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self.subject}: {'passed' if self.passed else 'failed'}", *map(str, self.failures)])
+        lines = [f"{self.subject}: {'passed' if self.passed else 'failed'}", *map(str, self.failures)]
+        for heading, entries in {"Notes": self.notes, "Checked": self.checked, "Not checked": self.unchecked}.items():
+            if entries:
+                lines += [f"{heading}:", *(f"  {entry}" for entry in entries)]
+        return "\n".join(lines)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -48,12 +59,30 @@ class Report:
         try:
             yield
         except Failure as failure:
-            if all(failure.rule != earlier.rule for earlier in self.failures):
-                self.failures.append(failure)
+            self.add(failure)
+            self.unchecked.append("Everything else (after a failure)")
 
-    def run(self, check: Callable, *arguments: Any) -> None:
-        with self.recording():
-            check(*arguments)
+    def run(self, checks: Sequence[Callable], subject: Any, *arguments: Any, prefix: str = "") -> None:
+        """Up to the first failure. A check's docstring begins with what it shows, and it may return a note."""
+        obstacle = "this function was not given" if subject is None else None
+        for check in checks:
+            title = prefix + (check.__doc__ or check.__name__).splitlines()[0].removesuffix(".")
+            try:
+                if obstacle:
+                    raise Unchecked(obstacle)
+                if note := check(subject, *arguments):
+                    self.notes.append(note)
+                self.checked.append(title)
+            except Unchecked as reason:
+                self.unchecked.append(f"{title} ({reason})")
+            except Failure as failure:
+                self.add(failure)
+                obstacle = "after a failure"
+
+    def add(self, failure: Failure) -> None:
+        """Only the first failure of each rule is kept."""
+        if all(failure.rule != earlier.rule for earlier in self.failures):
+            self.failures.append(failure)
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from copy import deepcopy
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from pr_support.conformance.report import Example, Failure, blaming
+from pr_support.conformance.report import Example, Failure, Unchecked, blaming
 from pr_support.errors import InputError
 
 Span = tuple[float, float]
@@ -44,6 +45,7 @@ def listed(x: Tensor) -> list[float]:
 
 
 def check_targets(scaled_iou: Callable, low: float, high: float) -> None:
+    """§3.4: the IoU is scaled between the two thresholds, and truncated at 0 and 1."""
     iou, expected = overlaps(low, high)
     example = Example(f"iou = [{listed(iou)}]", (iou,))
     with blaming(example):
@@ -55,25 +57,38 @@ def check_targets(scaled_iou: Callable, low: float, high: float) -> None:
 
 
 def check_loss(loss: Callable, low: float, high: float) -> None:
+    """§3.4: L_VTG and its gradient are those of the mean cross-entropy against the scaled IoU."""
     iou, target = overlaps(low, high)
-    logits = torch.tensor([[-2.0, 1.0, -0.5, 0.3, 2.0, -1.0, 3.0, 0.0, -1.5]])
+    logits = torch.tensor([[-2.0, 1.0, -0.5, 0.3, 2.0, -1.0, 3.0, 0.0, -1.5]], requires_grad=True)
     example = Example(f"logits = [{listed(logits)}], iou = [{listed(iou)}]", (logits, iou))
-    with blaming(example):
-        got = float(loss(logits.clone(), iou.clone()))
+    with blaming(example), torch.enable_grad():
+        value = loss(logits.clone(), iou.clone())
+        got = torch.as_tensor(value).item()
+        if isinstance(value, Tensor) and value.requires_grad:
+            value.backward()
 
-    def cross_entropy(truth: Tensor) -> float:
-        return -float((truth * logits.sigmoid().log() + (1 - truth) * (-logits).sigmoid().log()).mean())
-
-    expected = cross_entropy(target)
+    chances = logits.detach().sigmoid()
+    expected = F.binary_cross_entropy(chances, target)
     if not math.isclose(got, expected, rel_tol=1e-3):
         mistakes = {
             "the minus sign is missing, as it is in the printed formula": -expected,
             "the segments are summed, not averaged": expected * iou.numel(),
-            "the target is the raw IoU, not the scaled one": cross_entropy(iou),
+            "the target is the raw IoU, not the scaled one": F.binary_cross_entropy(chances, iou),
+            "the target is 0 or 1, not the scaled IoU": F.binary_cross_entropy(chances, target.round()),
+            "the sigmoid is applied twice": F.binary_cross_entropy(chances.sigmoid(), target),
+            "the term (1 - y)·log(1 - ỹ) is missing": -(target * chances.log()).mean(),
+            "this is the squared error": F.mse_loss(chances, target),
         }
-        known = (mistake for mistake, value in mistakes.items() if math.isclose(got, value, rel_tol=1e-3))
-        cause = next(known, "not the cross-entropy of sigmoid(logits), with the scaled IoU as its target")
-        raise Failure("§3.4, L_VTG", f"{cause}: expected {expected:.4f}, got {got:.4f}", example)
+        known = (mistake for mistake, wrong in mistakes.items() if math.isclose(got, wrong, rel_tol=1e-3))
+        otherwise = "not the cross-entropy of sigmoid(logits), with the scaled IoU as its target"
+        if got > 2 * expected:  # a target of 0 or 1 inside the logarithm
+            otherwise += ". Are the two swapped, as they are in the printed formula?"
+        raise Failure("§3.4, L_VTG", f"{next(known, otherwise)} (expected {expected:.4f}, got {got:.4f})", example)
+    if logits.grad is not None and torch.allclose(logits.grad, (chances - target) / iou.numel(), atol=1e-3):
+        return
+    if not isinstance(value, Tensor):
+        raise Unchecked("the value is right, but a plain number has no gradient")
+    raise Failure("§3.4, L_VTG", "the value is right but its gradient is not: something is detached", example)
 
 
 def placed(span: Span, rank: int) -> list[Span]:
@@ -81,6 +96,8 @@ def placed(span: Span, rank: int) -> list[Span]:
 
 
 def check_rank(rank_at: Callable) -> None:
+    """§5.2: a query counts once, if one of its first n spans has an IoU above m."""
+
     def expect(about: str, ranked: list[list[Span]], truths: list[Span], n: int, m: float, *allowed: float) -> float:
         example = Example(f"ranked = {ranked}, truths = {truths}, n = {n}, m = {m}", (ranked, truths, n, m))
         with blaming(example):

@@ -6,7 +6,7 @@ through spatial attention and not yet through temporal attention.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from einops import rearrange
@@ -14,74 +14,135 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pr_support.conformance.probe import FRAMES, TOKENS, Inputs, Probe
+from pr_support.conformance.report import Failure
+
+FRAME, TRACK = 0, 1
+COPIES = ("clone", "to_copy", "copy", "unsafe_view")
 
 
-@dataclass
+@dataclass(eq=False)
 class Operation:
     """One result of PyTorch's, and for each of its e elements the inputs that change it."""
 
     name: str
     operands: list[Tensor]
-    values: Tensor  # [e]
+    sources: list["Operation | None"]  # what computed each operand
+    factor: float | None  # the one number by which it multiplies
+    values: Tensor
     tokens: Tensor = field(init=False)  # [t, n, e]
     noun: Tensor = field(init=False)  # [e]
     verb: Tensor = field(init=False)  # [e]
 
+    @property
+    def is_product(self) -> bool:
+        return self.name.endswith(("mm", "convolution"))
+
+    @property
+    def inputs(self) -> list[tuple[Tensor, "Operation"]]:
+        """The operands that depend on tokens, with their sources."""
+        return [(x, source) for x, source in zip(self.operands, self.sources) if source and source.tokens.any()]
+
+    def lineage(self) -> list["Operation"]:
+        """This operation and those that led to it, back to the last matrix product or to the tokens."""
+        return [self] if self.is_product or not self.inputs else [self, *self.inputs[0][1].lineage()]
+
     def on_one(self, axis: int) -> Tensor:
-        """[e]: does the element depend on one whole frame (axis 0) or track (axis 1), and on no other token?"""
+        """[e]: does the element depend on one whole FRAME or TRACK, and on no other token?"""
         touched, whole = self.tokens.any(dim=1 - axis), self.tokens.all(dim=1 - axis)
         # A value that ReLU has set to zero responds to an arbitrary part of what it depends on.
-        return (touched.sum(dim=0) == 1) & whole.any(dim=0) & (self.values != 0)
+        return (touched.sum(dim=0) == 1) & whole.any(dim=0) & (self.values.flatten() != 0)
+
+    def across(self, axis: int) -> bool:
+        """Does any element depend on more than one FRAME or TRACK?"""
+        return bool((self.tokens.any(dim=1 - axis).sum(dim=0) > 1).any())
 
 
 class Recorder(TorchDispatchMode):
-    """Records every floating-point result. `nudge` = (operation, element) adds 1 to that value as it is computed."""
+    """Records every floating-point result. `nudge` = (operation, index) adds 1 to those values as they are computed."""
 
-    def __init__(self, nudge: tuple[int, int] | None = None) -> None:
+    def __init__(self, nudge: tuple[int, Any] | None = None) -> None:
         super().__init__()
         self.nudge = nudge
         self.operations: list[Operation] = []
+        self.writers: dict[int, Operation] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         out = func(*args, **(kwargs or {}))
         result = out[0] if isinstance(out, tuple | list) and out else out
         if isinstance(result, Tensor) and result.is_floating_point() and not func.is_view:
-            if "empty" in func.__name__:  # leftover memory would look like a dependence
+            name = func.__name__.split(".")[0].strip("_")
+            if "empty" in name:  # leftover memory would look like a dependence
                 result.zero_()
             if self.nudge is not None and self.nudge[0] == len(self.operations):
-                result[torch.unravel_index(torch.tensor(self.nudge[1]), result.shape)] += 1
-            operands = [arg for arg in args if isinstance(arg, Tensor)]
-            self.operations.append(Operation(func.__name__, operands, result.flatten().clone()))
+                result[self.nudge[1]] += 1
+            operands = [x for arg in args for x in (arg if isinstance(arg, list) else [arg]) if isinstance(x, Tensor)]
+            sources = [self.writers.get(storage(operand)) for operand in operands]
+            self.operations.append(Operation(name, operands, sources, factor(name, args, kwargs), result.clone()))
+            self.writers[storage(result)] = self.operations[-1]
         return out
 
 
-def differs(a: Tensor, b: Tensor) -> Tensor:
-    return ~torch.isclose(a, b, rtol=1e-4, atol=1e-5, equal_nan=True)
+def storage(tensor: Tensor) -> int:
+    """The same for a tensor and all its views."""
+    return tensor.untyped_storage().data_ptr()
 
 
-def record(probe: Probe, inputs: Inputs, nudge: tuple[int, int] | None = None) -> list[Operation]:
+def place(tensor: Tensor) -> tuple[int, int]:
+    """Tells apart slices of one stacked parameter."""
+    return storage(tensor), int(tensor.storage_offset())
+
+
+def factor(name: str, args: tuple, kwargs: dict | None) -> float | None:
+    if name in ("mul", "div"):
+        numbers = [float(arg) for arg in args if not isinstance(arg, Tensor) or arg.numel() == 1]
+        if len(numbers) == 1 and numbers[0]:
+            return numbers[0] if name == "mul" else 1 / numbers[0]
+    keeps_scale = name.endswith("mm") or name in (*COPIES, "add", "sub", "masked_fill", "where", "cat")
+    return (kwargs or {}).get("alpha", 1.0) if keeps_scale else None
+
+
+def record(probe: Probe, inputs: Inputs, nudge: tuple[int, Any] | None = None) -> list[Operation]:
     with Recorder(nudge) as recorder:
         probe(*inputs)
     return recorder.operations
 
 
-def trace(probe: Probe, inputs: Inputs) -> list[Operation]:
-    """One entry for each operation, in order. The last is the output, since the probe ends by copying it."""
-    other = probe.draw()
-    one_hot = torch.eye(FRAMES * TOKENS, dtype=torch.bool, device=inputs.tokens.device)
-    places = rearrange(one_hot, "place (t n) -> place t n 1", t=FRAMES)
-    altered = [inputs._replace(tokens=torch.where(place, other.tokens, inputs.tokens)) for place in places]
-    altered += [inputs._replace(nouns=other.nouns), inputs._replace(verbs=other.verbs)]
-    original, *runs = (record(probe, x) for x in [inputs, *altered])
-    for index, operation in [*enumerate(original[:-1]), (-1, original[-1])]:
-        changed = torch.stack([changes(operation, run, index) for run in runs])
-        operation.tokens = rearrange(changed[:-2], "(t n) e -> t n e", t=FRAMES)
-        operation.noun, operation.verb = changed[-2:]
-    return original
-
-
 def changes(operation: Operation, run: list[Operation], index: int) -> Tensor:
     """Where control flow follows the data, as in a mixture of experts, a result without a counterpart has changed."""
     if index < len(run) and run[index].values.shape == operation.values.shape:
-        return differs(operation.values, run[index].values)
+        return ~torch.isclose(operation.values, run[index].values, rtol=1e-4, atol=1e-5, equal_nan=True)
     return torch.ones_like(operation.values, dtype=torch.bool)
+
+
+class Step:
+    """One traced step of a Refiner. The last operation is the output, since the probe ends by copying it."""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.inputs = probe, probe.draw()
+        inputs, other = self.inputs, probe.draw()
+        one_hot = torch.eye(FRAMES * TOKENS, dtype=torch.bool, device=inputs.tokens.device)
+        picks = rearrange(one_hot, "pick (t n) -> pick t n 1", t=FRAMES)
+        altered = [inputs._replace(tokens=torch.where(pick, other.tokens, inputs.tokens)) for pick in picks]
+        altered += [inputs._replace(nouns=other.nouns), inputs._replace(verbs=other.verbs)]
+        self.operations, *runs = (record(probe, x) for x in [inputs, *altered])
+        self.output = self.operations[-1]
+        for operation in self.operations:
+            changed = torch.stack([changes(operation, run, self.index(operation)).flatten() for run in runs])
+            operation.tokens = rearrange(changed[:-2], "(t n) e -> t n e", t=FRAMES)
+            operation.noun, operation.verb = changed[-2:]
+        self.framewise = [operation for operation in self.operations if operation.on_one(FRAME).any()]
+
+    def index(self, operation: Operation) -> int:
+        return -1 if operation is self.output else self.operations.index(operation)
+
+    def nudged(self, operation: Operation, where: Any, watched: Operation) -> Tensor:
+        """Which values of `watched` move when operation.values[where] does?"""
+        run = record(self.probe, self.inputs, nudge=(self.index(operation), where))
+        return changes(watched, run, self.index(watched))
+
+    def spread(self, operation: Operation, where: Any) -> Tensor:
+        """[t, n]: which tokens of the output move when operation.values[where] does?"""
+        return self.nudged(operation, where, self.output)[0].any(dim=-1)
+
+    def fail(self, rule: str, seen: str) -> NoReturn:
+        raise Failure(rule, seen, self.inputs.example())

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from implementations import faithful, faulty, planners
+from implementations import faithful, faulty, losses, planners
 from scipy import ndimage
 
 import conformance
@@ -32,9 +33,10 @@ def assert_fails(report, rule, cause):
     assert [(rule in failure.rule, cause in failure.seen) for failure in report.failures] == [(True, True)], str(report)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_projects_refiner_and_planner_pass_with_any_seed(seed):
-    assert_passes(conformance.check_refiner(partial(Refiner, heads=4), seed=seed))
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_projects_refiner_and_planner_pass_and_nothing_in_the_refiner_goes_unchecked(seed):
+    report = conformance.check_refiner(partial(Refiner, heads=4), seed=seed)
+    assert report.passed and not report.unchecked and not report.notes, str(report)
     assert_passes(conformance.check_planner(planner.decompose, seed=seed))
 
 
@@ -49,7 +51,43 @@ def test_a_faithful_refiner_passes(name):
 def test_a_faulty_refiner_fails_for_the_right_reason(name, layer):
     make, rule, cause = faulty.FAULTY[name]
     for seed in SEEDS:
-        assert_fails(conformance.check_refiner(partial(make, layer=layer), seed=seed), rule, cause)
+        assert_fails(conformance.check_refiner(partial(make, layer=layer), dim=32, seed=seed), rule, cause)
+
+
+@pytest.mark.parametrize("name", faulty.FAULTY_ATTENTION)
+def test_faulty_attention_fails_for_the_right_reason_in_either_stage(name):
+    make, rule, cause = faulty.FAULTY_ATTENTION[name]
+
+    def only_in_time(dim):
+        module = make(dim)
+        module.s = faithful.Heads(dim)
+        return module
+
+    for seed in SEEDS:
+        assert_fails(conformance.check_refiner(make, seed=seed), rule, cause)
+        assert_fails(conformance.check_refiner(only_in_time, seed=seed), rule.replace("2", "3"), cause)
+
+
+def test_a_report_lists_notes_and_what_was_and_was_not_checked():
+    text = str(conformance.check_refiner(partial(faithful.Wrapped, layer=faithful.Broadcast), dim=32))
+    notes, checked, unchecked = re.split(r"^(?:Checked|Not checked):$", text, flags=re.MULTILINE)
+    assert all(words in notes for words in ("reordering the frames", "`entry`", "`exit`", "spare.weight"))
+    assert "gradients reach" in checked and "√d" not in checked
+    assert "√d" in unchecked and "padded batch" in unchecked
+
+
+def test_an_input_projection_hides_no_fault_unless_the_report_says_so():
+    class LastStepOnly(faithful.Wrapped):
+        def forward(self, x, nouns, verbs):
+            return super().forward(x, nouns[:, -1:], verbs[:, -1:])
+
+    assert_fails(conformance.check_refiner(LastStepOnly, dim=32), "Eq. 4", "only the last step")
+    assert sum("input projection" in entry for entry in conformance.check_refiner(faithful.Narrowed).unchecked) == 2
+
+
+def test_checks_that_rely_on_a_failed_one_are_listed_as_not_checked():
+    report = conformance.check_refiner(partial(faulty.FAULTY["joint"][0], layer=faithful.Bare), dim=32)
+    assert "Eq. 2-3: the two stages have weights of their own (after a failure)" in report.unchecked
 
 
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if VARIANTS[variant] is not Refiner])
@@ -57,10 +95,10 @@ def test_the_ablations_of_table_4_fail(variant):
     assert not conformance.check_refiner(partial(VARIANTS[variant], heads=4))
 
 
-def test_without_positions_scrambled_heads_are_found():
+def test_a_module_said_to_have_no_positions_must_have_none():
     check = partial(conformance.check_refiner, positions=False)
     assert_passes(check(partial(faithful.Plain, layer=faithful.Multihead)))
-    assert_fails(check(partial(faithful.Plain, layer=faulty.HeadsMergedWithoutTranspose)), "Eq. 2", "scrambles heads")
+    assert_fails(check(faithful.heads()), "Eq. 2", "there are positions")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +132,7 @@ def test_a_check_leaves_the_module_and_the_random_state_as_they_were(variant):
     weights, state = {name: w.clone() for name, w in module.state_dict().items()}, torch.get_rng_state()
     conformance.check_refiner(lambda dim: module, dim=16)
     torch.testing.assert_close(dict(module.state_dict()), weights, rtol=0, atol=0)
+    assert all(weight.grad is None for weight in module.parameters()) and torch.backends.mha.get_fastpath_enabled()
     assert module.training and torch.equal(torch.get_rng_state(), state)
 
 
@@ -139,11 +178,39 @@ def test_the_projects_objective_and_metrics_pass():
         (objectives.scaled_iou, lambda x, o: -objectives.scaled_iou_loss(x, o), "minus sign"),
         (objectives.scaled_iou, lambda x, o: objectives.scaled_iou_loss(x, o) * o.numel(), "summed"),
         (objectives.scaled_iou, F.binary_cross_entropy_with_logits, "raw IoU"),
-        (objectives.scaled_iou, lambda x, o: F.binary_cross_entropy(objectives.scaled_iou(o), x.sigmoid()), "target"),
+        (objectives.scaled_iou, lambda x, o: F.binary_cross_entropy(objectives.scaled_iou(o), x.sigmoid()), "swapped"),
+        (objectives.scaled_iou, lambda x, o: objectives.scaled_iou_loss(x.sigmoid(), o), "twice"),
+        (objectives.scaled_iou, lambda x, o: objectives.scaled_iou_loss(x.detach(), o), "detached"),
     ],
 )
 def test_a_faulty_scaled_iou_fails(scale, loss, cause):
     assert_fails(conformance.check_scaled_iou(scale, loss), "§3.4", cause)
+
+
+def weighted(frame_loss, video_loss):
+    return lambda *a: a[3] * frame_loss(*a[:3]) + a[4] * video_loss(*a[:3])
+
+
+@pytest.mark.parametrize("name", losses.FAITHFUL)
+def test_a_faithful_rvos_loss_passes(name):
+    video, frame = losses.FAITHFUL[name], losses.each_frame(losses.FAITHFUL[name])
+    for seed in SEEDS:
+        report = conformance.check_rvos_loss(video, frame, weighted(frame, video), seed=seed)
+        assert report.passed and not report.unchecked, str(report)
+
+
+@pytest.mark.parametrize("name", losses.FAULTY)
+def test_a_faulty_rvos_loss_fails_for_the_right_reason(name):
+    loss, cause = losses.FAULTY[name]
+    for seed in SEEDS:
+        assert_fails(conformance.check_rvos_loss(loss, seed=seed), "L_v", cause)
+
+
+def test_a_frame_loss_may_keep_one_matching_but_the_weights_must_be_in_their_places():
+    video, frame = losses.video_loss, losses.each_frame(losses.video_loss)
+    report = conformance.check_rvos_loss(video, video)
+    assert report.passed and "one matching" in report.notes[0]
+    assert_fails(conformance.check_rvos_loss(video, frame, weighted(video, frame)), "L_RVOS", "swapped")
 
 
 def jaccard(a, b, empty=1.0):

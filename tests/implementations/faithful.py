@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def sinusoids(length, dim):
@@ -30,14 +31,51 @@ class Bare(nn.Module):
         return torch.einsum("sij,sjc->sic", scores.softmax(self.softmax_axis), self.v(x))
 
 
-class Unscaled(Bare):
-    """Sharp attention, with softmax written out and stabilised by one maximum for the whole batch."""
+class WrittenOut(Bare):
+    """Softmax is stabilised by one maximum for the whole batch, and its division follows the product."""
 
     def forward(self, x, phrase):
         x = join(x, phrase)
-        scores = self.q(x) @ self.k(x).mT
-        weights = (scores - scores.max()).double().exp()
-        return (weights / weights.sum(-1, keepdim=True)).to(x.dtype) @ self.v(x)
+        scores = self.q(x) @ self.k(x).mT / torch.tensor([self.q.out_features]).sqrt()
+        weights = (scores - scores.max()).exp()
+        return weights @ self.v(x) / weights.sum(-1, keepdim=True)
+
+
+class Broadcast(Bare):
+    """No matrix product of tokens with tokens."""
+
+    def forward(self, x, phrase):
+        q, k, v = (f(join(x, phrase)) for f in (self.q, self.k, self.v))
+        scores = (q[:, :, None] * k[:, None]).sum(-1, keepdim=True) / q.shape[-1] ** 0.5
+        return (scores.softmax(2) * v[:, None]).sum(2)
+
+
+class Heads(nn.Module):
+    """Four heads by hand, with positions. Each method is a place for a mistake."""
+
+    def __init__(self, dim):
+        super().__init__()
+        self.qkv, self.out = nn.Linear(2 * dim, 3 * dim), nn.Linear(dim, dim)
+
+    def split(self, x):
+        return rearrange(x, "s l (h d) -> s h l d", h=4)
+
+    def weigh(self, q, k):
+        return (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
+
+    def attend(self, q, k, v):
+        return self.weigh(q, k) @ v
+
+    def merge(self, x):
+        return rearrange(x, "s h l d -> s l (h d)")
+
+    def forward(self, x, phrase):
+        q, k, v = map(self.split, self.qkv(join(x + sinusoids(*x.shape[1:]), phrase)).chunk(3, dim=-1))
+        return x + self.out(self.merge(self.attend(q, k, v)))
+
+
+def heads(**methods):
+    return lambda dim, layer=None: Plain(dim, type("Changed", (Heads,), methods))
 
 
 class Multihead(nn.Module):
@@ -171,6 +209,44 @@ class SharedPhraseProjection(Plain):
         return super().forward(x, *self.phrase(torch.stack([nouns, verbs])))
 
 
+class Wrapped(Plain):
+    """An input projection and a final norm, and a layer that is never used."""
+
+    def __init__(self, dim, layer=Bare):
+        super().__init__(dim, layer)
+        self.entry, self.exit = nn.Sequential(nn.Linear(dim, 8 * dim), nn.Linear(8 * dim, dim)), nn.LayerNorm(dim)
+        self.spare = nn.Linear(dim, 1)
+
+    def forward(self, x, nouns, verbs):
+        return self.exit(super().forward(self.entry(x), nouns, verbs))
+
+
+class Narrowed(Plain):
+    """Projections into and out of another width, which cannot be bypassed."""
+
+    def __init__(self, dim):
+        super().__init__(16)
+        self.entry, self.phrase, self.exit = nn.Linear(dim, 16), nn.Linear(dim, 16), nn.Linear(16, dim)
+
+    def forward(self, x, nouns, verbs):
+        return self.exit(super().forward(self.entry(x), self.phrase(nouns), self.phrase(verbs)))
+
+
+class Padded(Plain):
+    def keep(self, running, refined, x):
+        return torch.where(running, refined, x)
+
+    def forward(self, x, nouns, verbs, lengths):
+        for p in range(nouns.shape[1]):
+            x = self.keep(p < lengths[:, None, None, None], self.step(x, nouns[:, p], verbs[:, p]), x)
+        return x
+
+
+class Checkpointed(Plain):
+    def step(self, *arguments):
+        return checkpoint(super().step, *arguments, use_reentrant=False)
+
+
 def normalised_w(dim):
     module = Plain(dim)
     nn.utils.parametrizations.weight_norm(module.w)
@@ -179,13 +255,21 @@ def normalised_w(dim):
 
 FAITHFUL = {
     "bare": Plain,
-    "sharp": lambda dim: Plain(dim, Unscaled),
+    "softmax written out": lambda dim: Plain(dim, WrittenOut),
     "multihead": lambda dim: Plain(dim, Multihead),
     "transformer": lambda dim: Plain(dim, Transformer),
     "two pre-normed layers": lambda dim: Plain(dim, lambda dim: Transformer(dim, depth=2, norm_first=True)),
     "absolute positions": lambda dim: Plain(dim, Positioned),
     "phrase as a token": lambda dim: Plain(dim, PhraseAsToken),
     "fused, rotary and gated": lambda dim: Plain(dim, FusedRotary),
+    "heads by hand": heads(),
+    "transposed product": heads(attend=lambda m, q, k, v: (v.mT @ m.weigh(q, k).mT).mT),
+    "cosine scores": heads(weigh=lambda m, q, k: (F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).mT).softmax(-1)),
+    "broadcast": lambda dim: Plain(dim, Broadcast),
+    "input projection and final norm": Wrapped,
+    "another width inside": Narrowed,
+    "padded": Padded,
+    "checkpointed": Checkpointed,
     "loops": Loops,
     "masked": Masked,
     "positions once": PositionsOnce,

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import nn
 
-from .faithful import Bare, Plain, join
+from .faithful import Bare, Padded, Plain, heads, join
 
 
 def replacing(**methods):
@@ -82,22 +82,28 @@ def frozen_w(dim, layer):
     return module
 
 
-class SoftmaxOverQueries(Bare):
-    softmax_axis = -2
-
-
 class Causal(Bare):
     def forward(self, x, phrase):
         x = join(x, phrase)
         return F.scaled_dot_product_attention(self.q(x), self.k(x), self.v(x), is_causal=True)
 
 
-class HeadsMergedWithoutTranspose(Bare):
-    """Only `positions=False` finds this one: from outside, it looks like a layer with positions."""
+class Listed(Plain):
+    """The temporal stage is kept where `parameters()` does not look."""
 
-    def forward(self, x, phrase):
-        q, k, v = (rearrange(f(join(x, phrase)), "s l (h d) -> s h l d", h=4) for f in (self.q, self.k, self.v))
-        return F.scaled_dot_product_attention(q, k, v).reshape(x.shape)
+    def __init__(self, dim, layer):
+        super().__init__(dim, layer)
+        self.__dict__["t"] = self._modules.pop("t").eval()
+
+
+def truncated(m, x, nouns, verbs):
+    for p in range(nouns.shape[1]):
+        x = m.step(x.detach() if p else x, nouns[:, p], verbs[:, p])
+    return x
+
+
+def padded(keep):
+    return type("Faulty", (Padded,), {"keep": keep})
 
 
 def causal(dim, layer):
@@ -146,10 +152,38 @@ FAULTY = {
     "space, then joint": (replacing(time=joint), "Eq. 3", "joint"),
     "tied": (tied, "Eq. 2-3", "are tied"),
     "causal": (causal, "Eq. 3", "masked"),
-    "softmax over queries": (lambda dim, layer: Plain(dim, SoftmaxOverQueries), "Eq. 2", "wrong axis"),
     "no residual": (step(lambda m, x, n, v: m.time(m.space(x, n), v)), "Eq. 4", "residual is missing"),
     "residual without W": (step(lambda m, x, n, v: x + m.time(m.space(x, n), v)), "Eq. 4", "without W"),
-    "W is not learnable": (frozen_w, "Eq. 4", "without W"),
+    "W is not learnable": (frozen_w, "Eq. 4", "frozen"),
     "W on the sum": (step(lambda m, x, n, v: m.w(x + m.time(m.space(x, n), v))), "Eq. 4", "other than O_p"),
     "norm after the sum": (step(lambda *a: F.layer_norm(Plain.step(*a), a[1].shape[-1:])), "Eq. 4", "follows the sum"),
+    "residual detached": (step(lambda m, x, n, v: m.w(x.detach()) + m.time(m.space(x, n), v)), "Eq. 4", "residual W"),
+    "stages' input detached": (replacing(space=lambda m, x, n: Plain.space(m, x.detach(), n)), "Eq. 4", "attention"),
+    "detached between stages": (replacing(time=lambda m, x, v: Plain.time(m, x.detach(), v)), "Eq. 4", "the noun"),
+    "verb detached": (step(lambda m, x, n, v: Plain.step(m, x, n, v.detach())), "Eq. 4", "reaches the verb"),
+    "detached between steps": (forward(truncated), "Eq. 4", "from step to step"),
+    "output detached": (step(lambda *a: Plain.step(*a).detach()), "Eq. 4", "backward() fails"),
+    "W detached": (step(lambda m, x, n, v: x @ m.w.weight.data + m.time(m.space(x, n), v)), "Eq. 4", "w.weight"),
+    "layers not registered": (Listed, "Eq. 4", "not in .parameters()"),
+    "padding is run": (padded(lambda m, running, refined, x: refined), "Eq. 4", "padding is run"),
+    "W on padding": (padded(lambda m, running, new, x: torch.where(running, new, m.w(x))), "Eq. 4", "still change"),
+}
+# Mistakes inside a layer that has positions. In the lambdas m is the layer, and its heads are 24 wide.
+FAULTY_ATTENTION = {
+    "no √d": (heads(weigh=lambda m, q, k: (q @ k.mT).softmax(-1)), "Eq. 2", "not divided by √d"),
+    "times √d": (heads(weigh=lambda m, q, k: (q @ k.mT * 24**0.5).softmax(-1)), "Eq. 2", "multiplied by √d"),
+    "d for √d": (heads(weigh=lambda m, q, k: (q / 24 @ k.mT).softmax(-1)), "Eq. 2", "divided by d"),
+    "√d too late": (heads(weigh=lambda m, q, k: (q @ k.mT).softmax(-1) / 24**0.5), "Eq. 2", "after the softmax"),
+    "no softmax": (heads(weigh=lambda m, q, k: q @ k.mT / 24), "Eq. 2", "softmax is missing"),
+    "two softmaxes": (heads(attend=lambda m, q, k, v: m.weigh(q, k).softmax(-1) @ v), "Eq. 2", "twice"),
+    "softmax over queries": (heads(weigh=lambda m, q, k: (q @ k.mT / 24**0.5).softmax(-2)), "Eq. 2", "wrong axis"),
+    "softmax over heads": (heads(weigh=lambda m, q, k: (q @ k.mT / 24**0.5).softmax(1)), "Eq. 2", "wrong axis"),
+    "Q·Qᵀ": (heads(attend=lambda m, q, k, v: F.scaled_dot_product_attention(q, q, v)), "Eq. 2", "Q·Qᵀ"),
+    "keys as values": (heads(attend=lambda m, q, k, v: m.weigh(q, k) @ k), "Eq. 2", "serve as the values"),
+    "heads split wrongly": (heads(split=lambda m, x: x.reshape(len(x), 4, -1, 24)), "Eq. 2", "split without"),
+    "heads merged wrongly": (heads(merge=lambda m, x: x.reshape(len(x), -1, 96)), "Eq. 2", "merged without"),
+    "mean": (heads(attend=lambda m, q, k, v: v.mean(2, keepdim=True).expand_as(v)), "Eq. 2", "a mean"),
+    "weights unused": (heads(attend=lambda m, q, k, v: torch.ones_like(m.weigh(q, k)) @ v / 5), "Eq. 2", "a mean"),
+    "weights detached": (heads(attend=lambda m, q, k, v: m.weigh(q, k).detach() @ v), "Eq. 4", "gradient"),
+    "keys detached": (heads(attend=lambda m, q, k, v: m.weigh(q, k.detach()) @ v), "Eq. 4", "gradient"),
 }

@@ -63,5 +63,6 @@ FAULTY = {
     "inner coordination whole": (with_verbs(split_once), "left whole"),
     "conjuncts twice": (with_verbs(split_and_visit), "more than once"),
     "verb without its object": (lambda tree: [(n, v.split()[0]) for n, v in pseudo_code(tree)], "not the text"),
+    "repeats dropped": (lambda tree: list(dict.fromkeys(pseudo_code(tree))), "repeated action"),
     "pairs swapped": (lambda tree: [(verb, noun) for noun, verb in pseudo_code(tree)], "swapped"),
 }
