@@ -50,10 +50,6 @@ def is_softmax(operation: Operation) -> bool:
     return "softmax" in operation.name or operation.name == "exp" or "attention" in operation.name
 
 
-def is_square(scores: Tensor) -> bool:
-    return scores.shape[-1] == scores.shape[-2] > 1
-
-
 def is_distribution(x: Tensor) -> bool:
     """Along the last axis."""
     return bool((x >= 0).all() and torch.allclose(x.sum(dim=-1), x.new_ones(()), TOLERANCE))
@@ -112,8 +108,10 @@ def check_split(step: Step) -> None:
     """Eq. 2-3: the split into heads keeps tokens apart."""
     for attention in attentions(step):
         projection = attention.scores.inputs[0][1].lineage()[-1]
-        if is_square(attention.scores.values) and projection.values.ndim == 2:  # one token to a row
-            moved = step.nudged(projection, 0, watched=attention.scores)
+        has_token_rows = projection.name.endswith("mm") and projection.inputs[0][0] is projection.operands[-2]
+        if has_token_rows and attention.scores.values.shape[-1] == attention.scores.values.shape[-2]:
+            first_row = (0,) * (projection.values.ndim - 1)
+            moved = step.nudged(projection, first_row, watched=attention.scores)
             if (moved.diagonal(dim1=-2, dim2=-1).sum(dim=-1) > 1).any():
                 seen = "one token makes several queries of one head: heads are split without a transpose"
                 step.fail(attention.rule, f"{seen}, so a reshape scrambles heads and tokens")

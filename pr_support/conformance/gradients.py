@@ -46,7 +46,8 @@ def check_inputs(step: Step) -> None:
     one, many = probe.draw(), probe.draw(steps=3)
     token = torch.zeros_like(one.tokens)
     token[0, 0, 0] = 1
-    paths = [  # what is shifted; the call; its argument; the part of it; the outputs that are watched
+    # A name; the call; its argument that is shifted; the part of that; the outputs that are watched.
+    paths: list[tuple[str, Inputs, Tensor, Tensor | int, Tensor | int]] = [
         ("a token, through attention to other tokens", one, one.tokens, token, 1 - token),
         ("a token, through the residual W·O_p", one, one.tokens, token, token),
         ("the noun", one, one.nouns, 1, 1),
@@ -89,7 +90,7 @@ def check_weights(step: Step) -> str | None:
 
 
 def check_registered(step: Step) -> None:
-    """Every weight that is used is among the module's parameters."""
+    """Eq. 4: every weight that is used is among the module's parameters."""
     known = {storage(weight) for weight in step.probe.module.parameters()}
     for operand in (operand for operation in step.operations for operand in operation.operands):
         if operand.requires_grad and storage(operand) not in known:

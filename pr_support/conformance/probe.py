@@ -47,7 +47,7 @@ class Probe:
         shapes = [(batch, FRAMES, TOKENS), (batch, steps), (batch, steps)]
         return Inputs(*(torch.randn(*shape, self.dim).to(self.like.device, self.like.dtype) for shape in shapes))
 
-    def __call__(self, tokens: Tensor, nouns: Tensor, verbs: Tensor, lengths: list[int] | None = None) -> Tensor:
+    def __call__(self, tokens: Tensor, nouns: Tensor, verbs: Tensor, *, lengths: list[int] | None = None) -> Tensor:
         example = Inputs(tokens, nouns, verbs).example()
         options = {}
         if self.lengths and (lengths or self.lengths.default is inspect.Parameter.empty):

@@ -188,10 +188,10 @@ def check_padding(step: Step) -> None:
         raise Unchecked("forward has no argument `num_steps` or `lengths`")
     tokens, nouns, verbs = inputs = probe.draw(batch=3, steps=3)
     try:
-        unpadded = probe(*inputs, [3, 3, 3])
+        unpadded = probe(*inputs, lengths=[3, 3, 3])
     except Failure as failure:
         raise Unchecked(f"`{probe.lengths.name}` does not take one count for each sample: {failure.seen}") from None
-    out = probe(*inputs, lengths)
+    out = probe(*inputs, lengths=lengths)
     for i, p in enumerate(lengths):
         if (gap := distance(out[[i]], probe(tokens[[i]], nouns[[i], :p], verbs[[i], :p]))) > TOLERANCE:
             cause = "its tokens still change after its last step, or it is stopped at the wrong step"
