@@ -4,7 +4,7 @@ import unicodedata
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".ogv", ".avi", ".wmv", ".flv"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".gif", ".webp"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".dv", ".h264", ".hevc", ".gif", ".webp", ".apng"),
 )
 
 

@@ -18,7 +18,7 @@ from pr_support.datasets.tables import read_lines
 from pr_support.errors import InputError
 from pr_support.video.frames import FrameFiles, Video
 from pr_support.video.images import Size, expect_size, list_images, visible_entries
-from pr_support.video.names import folded, video_key
+from pr_support.video.names import folded, tidy, video_key
 
 FORMAT_ADVICE = "export them as 'COCO 1.0' or 'Segmentation mask 1.1' (CVAT's names), or save one PNG for each frame"
 LABELMAP_LINE = re.compile(r"\s*([^:]+?)\s*:\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(?::|$)")
@@ -198,7 +198,7 @@ def read_coco_file(path: Path, video: Video) -> tuple[list[int], list[Outline]]:
             raise InputError(f"{where}: its image_id or category_id is not listed")
         size = tuple(field(images[key], side, int, f"{path}, image {key}") for side in ("height", "width"))
         expect_size(size, video.size, f"{path}, image {key}")
-        label = field(categories[category], "name", str, f"{path}, category {category}")
+        label = tidy(field(categories[category], "name", str, f"{path}, category {category}"))
         track = field(shape, "attributes", dict, where).get("track_id") if "attributes" in shape else None
         outlines.append(Outline(label, track, frames[key], shape_runs(shape["segmentation"], video.size, where)))
     return list(frames.values()), outlines
