@@ -85,6 +85,7 @@ VIEWING_OR_NOUN = _word("track|mask|outline|spot|mark|label|tag|trace|circle|box
 SEARCHING = _word("find|locate|select|show|(?:look|search)(?:ing)? for|search|pick out|focus on|point (?:at|to)")
 HANDLING = _word("choose|pick|retrieve|extract|return|output|follow|keep track of|watch|look at|crop|cut out")
 ASKING = _any(VIEWING, VIEWING_OR_NOUN, SEARCHING, HANDLING)
+TELLING = _word("determine|tell|say|state|specify|report|name|check|see")  # these take a question
 VERB = rf"(?!{SUBJECT}|{WH_ADVERB})(?:{ASKING}|(?:fast )?\w+ )(?:and {ASKING})?(?:(?!{IN_VIDEO}){PARTICLE})*"
 
 # Other openings, and closings.
@@ -164,14 +165,17 @@ def _is_for_the_viewer(words: list[Word], rest: list[Word], sentence: Phrase) ->
         return True
     if _starts(VIEWING_OR_NOUN, words):  # "circle the dog", and not "circle that rises"
         return _starts(f"(?:and {ASKING})?(?:out |down )?{_any(OBJECT, IN_VIDEO, WH_ADVERB)}", words[1:])
-    if not _starts(ASKING, words) and all(word.tag != "VB" for word in words[: len(words) - len(rest)]):
+    verb = words[: len(words) - len(rest)]
+    if not _starts(ASKING, words) and all(word.tag != "VB" for word in verb):
         return False
 
-    # Any verb will do with "me", with "in the video", or with a moment or a question for its object.
+    # Any verb will do with "me", with "in the video", or with a moment for its object.
     if _starts(r"\w+ (?:me|us) ", words) or re.search(rf"\bin {VIDEO}", sentence.text + " "):
         return True
-    if _starts(_any(MOMENT, ANSWER_FOR, f"{VIDEO}for ", WH_ADVERB, WH_NOUN, "whether "), rest):
+    if _starts(_any(MOMENT, ANSWER_FOR, f"{VIDEO}for "), rest):
         return True
+    if _starts(_any(WH_ADVERB, WH_NOUN, "whether "), rest):  # "figure out when", and not "flip when brown"
+        return _starts(_any(ASKING, TELLING), words) or _spell(verb).endswith((" to ", " out "))
 
     # What is fetched is then used: "find the knife and cut the leek".
     if any(not re.match(ASKING, verb + " ") for verb in list(_commands(sentence))[1:]):
