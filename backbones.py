@@ -1,17 +1,19 @@
 """§3.1, Feature Extraction and Representation: words, frames and clip features become tokens.
 
-The paper leaves out three things that decide whether the Refiner learns, and they are here too: RoBERTa's vectors are
-standardised, token n is the same object in every frame, and tokens carry their motion.
+Language comes first, then objects for RVOS, then clips for VTG. The paper leaves out two things that decide whether the
+Refiner learns, and they are here too: frozen features are standardised, and tokens carry their motion.
 
-Axes: b batch, l words, p steps, f frames of any video, t frames of one, e expressions, n tokens, c channels, k layers.
+Axes: b batch, l words, p steps, v videos, t frames of one video, f frames of all (v t), e texts about one video,
+n tokens, c channels, k decoder layers.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from einops import einsum, rearrange, repeat
+from einops import einsum, rearrange, reduce, repeat
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -22,7 +24,7 @@ from pr_support.pretrained.mask2former import Segmenter
 
 
 class Phrases(NamedTuple):
-    """RoBERTa's vectors for one query, in half precision so that those of a whole data set can be kept."""
+    """RoBERTa's vectors for one text, in half precision so that those of a whole data set can be kept."""
 
     words: Tensor  # F_l, [l, 768]
     nouns: Tensor  # N_p, [p, 768]
@@ -30,13 +32,18 @@ class Phrases(NamedTuple):
 
 
 class Language(NamedTuple):
-    """A padded batch of `Phrases` at the model's width."""
+    """A batch of `Phrases` at the model's width, padded with zeros."""
 
     words: Tensor  # [b, l, c]
     padding: Tensor  # [b, l], True past a sentence's end
     nouns: Tensor  # [b, p, c]
     verbs: Tensor  # [b, p, c]
     num_steps: Tensor  # [b], on the CPU
+
+    @property
+    def sentence(self) -> Tensor:
+        """[b, c]: the mean of the words."""
+        return self.words.sum(1) / (~self.padding).sum(1, keepdim=True)
 
 
 def encode_plans(plans: Sequence[Sequence[SubPrompt]]) -> list[Phrases]:
@@ -46,24 +53,28 @@ def encode_plans(plans: Sequence[Sequence[SubPrompt]]) -> list[Phrases]:
         """Without its full stop, a sentence of one step equals its sub-prompt, and is read once."""
         return step.words[:-1] if step.words[-1] == "." else step.words
 
-    def spell(step: SubPrompt) -> tuple[str, ...]:
+    def sub_prompt(step: SubPrompt) -> tuple[str, ...]:
         return tuple(step.words[i] for i in step.noun_positions + step.verb_positions) or sentence(step)
 
-    def mean(own: Tensor, step: SubPrompt) -> Tensor:
-        return (own if len(own) else vectors[spell(step)]).mean(0)
+    def noun_and_verb(step: SubPrompt) -> Tensor:
+        """Each is the mean of its own words. The whole sub-prompt stands in for one that is missing."""
+        words, cut = vectors[sub_prompt(step)], len(step.noun_positions)
+        return torch.stack([(own if len(own) else words).mean(0) for own in (words[:cut], words[cut:])])
 
-    distinct = list(dict.fromkeys(words for plan in plans for step in plan for words in (sentence(step), spell(step))))
+    steps = [step for plan in plans for step in plan]
+    distinct = list(dict.fromkeys(words for step in steps for words in (sentence(step), sub_prompt(step))))
     vectors = {words: encoded[:, 0] for words, encoded in zip(distinct, roberta.encode_words(distinct))}
     phrases = []
     for plan in plans:
-        nouns = torch.stack([mean(vectors[spell(step)][: len(step.noun_positions)], step) for step in plan])
-        verbs = torch.stack([mean(vectors[spell(step)][len(step.noun_positions) :], step) for step in plan])
+        nouns, verbs = torch.stack([noun_and_verb(step) for step in plan], dim=1)
         phrases.append(Phrases(vectors[sentence(plan[0])].half(), nouns.half(), verbs.half()))
     return phrases
 
 
 class Standardise(nn.Module):
     """Gives frozen features zero mean and unit variance, by statistics that are taken once from the training data."""
+
+    FLOOR = 0.1  # of the mean variance, added to each channel's so that a constant channel does not blow up
 
     mean: Tensor
     std: Tensor
@@ -76,30 +87,36 @@ class Standardise(nn.Module):
     def fit(self, rows: Tensor) -> None:
         variance, mean = torch.var_mean(rows.float(), dim=0, correction=0)
         self.mean.copy_(mean)
-        self.std.copy_((variance + 0.1 * variance.mean() + 1e-10).sqrt())  # a constant channel must not blow up
+        self.std.copy_((variance + self.FLOOR * variance.mean() + 1e-10).sqrt())
 
     def forward(self, x: Tensor) -> Tensor:
         return (send(x, self.mean.device) - self.mean) / self.std
 
 
 class LanguageBackbone(nn.Module):
+    """RoBERTa's frozen vectors -> F_l, N_p and V_p, with C channels."""
+
+    TEXTS_TO_FIT = 2000  # enough for a mean and a variance
+
     def __init__(self, dim: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.standardise = Standardise(roberta.WIDTH)
         self.project = nn.Sequential(nn.Dropout(dropout), nn.Linear(roberta.WIDTH, dim), nn.LayerNorm(dim))
 
-    def fit(self, queries: Sequence[Phrases]) -> None:
-        self.standardise.fit(torch.cat([part for query in queries[:: len(queries) // 2000 + 1] for part in query]))
+    def fit(self, texts: Sequence[Phrases]) -> None:
+        some = texts[:: len(texts) // self.TEXTS_TO_FIT + 1]
+        self.standardise.fit(torch.cat([vectors for phrases in some for vectors in phrases]))
 
-    def forward(self, queries: Sequence[Phrases]) -> Language:
-        def embed(parts: Sequence[Tensor]) -> Tensor:
-            vectors = self.project(self.standardise(torch.cat([part.float() for part in parts])))
-            return pad_sequence(list(vectors.split([len(part) for part in parts])), batch_first=True)
+    def forward(self, texts: Sequence[Phrases]) -> Language:
+        words, nouns, verbs = (self.embed(ragged) for ragged in zip(*texts))
+        lengths = send(torch.tensor([len(text.words) for text in texts]), words.device)
+        padding = torch.arange(words.shape[1], device=words.device) >= lengths[:, None]
+        return Language(words, padding, nouns, verbs, num_steps=torch.tensor([len(text.nouns) for text in texts]))
 
-        words, nouns, verbs = map(embed, zip(*queries))
-        lengths, num_steps = torch.tensor([(len(q.words), len(q.nouns)) for q in queries], device="cpu").T
-        padding = torch.arange(words.shape[1], device=words.device) >= send(lengths, words.device)[:, None]
-        return Language(words, padding, nouns, verbs, num_steps)
+    def embed(self, ragged: Sequence[Tensor]) -> Tensor:
+        """b tensors of [any, 768] -> [b, longest, c]."""
+        vectors = self.project(self.standardise(torch.cat([own.float() for own in ragged])))
+        return pad_sequence(list(vectors.split([len(own) for own in ragged])), batch_first=True)
 
 
 class AttendToLanguage(nn.Module):
@@ -112,7 +129,8 @@ class AttendToLanguage(nn.Module):
     def forward(self, queries: Tensor, language: Language) -> Tensor:
         words = language.words
         queries = repeat(queries, "n c -> b n c", b=len(words))
-        return queries + self.attention(queries, words, words, language.padding, need_weights=False)[0]
+        read, _ = self.attention(queries, words, words, key_padding_mask=language.padding, need_weights=False)
+        return queries + read
 
 
 class Objects(NamedTuple):
@@ -123,53 +141,96 @@ class Objects(NamedTuple):
     mask_features: Tensor  # [f, c, h, w]
 
 
+class Sightings(NamedTuple):
+    """The last layer's tokens, video by video. Token n need not be the same object from one frame to the next."""
+
+    tokens: Tensor  # [b, t, n, c]
+    places: Tensor  # [b, t, n, 4]
+    times: Tensor  # [b, t], in frames at the model's rate
+
+    @classmethod
+    def of(cls, tokens: Tensor, places: Tensor, times: Tensor) -> "Sightings":
+        """From [f, e, n, c] tokens and their places, in videos with [v, t] times."""
+        times = repeat(times, "v t -> (v e) t", e=tokens.shape[1])
+        tokens, places = (rearrange(x, "(v t) e n c -> (v e) t n c", t=times.shape[1]) for x in (tokens, places))
+        return cls(tokens, places, times)
+
+
+class Tracks(NamedTuple):
+    """The object tokens K = O_0, ordered so that n is the same object in every frame."""
+
+    tokens: Tensor  # [b, t, n, c]
+    mask_vectors: Tensor  # [b, t, n, c]: dotted with a frame's mask features, each gives its token's mask
+    chances: Tensor  # [b, t, n] that a token is an object
+
+
+Stage = Callable[[list[Tensor]], Sequence[Tensor]]
+
+
 class ObjectBackbone(nn.Module):
-    """Mask2Former. Language enters only at its queries, so the pixel path runs once for all a video's expressions."""
+    """Mask2Former. Language enters only at its queries, so the pixel path runs once for all the texts about a video."""
+
+    GRID = 48  # a mask's centre and area are measured on this many points a side
 
     def __init__(self, segmenter: Segmenter, heads: int, language_at_queries: bool) -> None:
         super().__init__()
         self.segmenter = segmenter
         self.attend = AttendToLanguage(segmenter.dim, heads) if language_at_queries else None
 
-    def stages(self) -> Sequence[Callable[[list[Tensor]], Sequence[Tensor]]]:
+    def stages(self) -> list[Stage]:
         """The functions, from frames onward, that never see the text. The output of the frozen ones can be cached."""
-        without_language = [] if self.attend else [lambda x: self.find(x, self.segmenter.queries[None, None])]
-        return [self.segmenter.encode_frames, self.segmenter.decode_pixels, *without_language]
+        pixel_path: list[Stage] = [self.segmenter.encode_frames, self.segmenter.decode_pixels]
+        if self.attend is not None:
+            return pixel_path
+        return [*pixel_path, lambda pixels: self.find(pixels, self.segmenter.queries[None, None])]
 
     def forward(self, x: list[Tensor], language: Language, videos: int = 1, stages_done: int = 0) -> Objects:
-        """[frames], or the output of `stages_done` stages, from `videos` clips that have as many expressions each."""
+        """[frames], or the output of `stages_done` stages, from `videos` clips that have as many texts each."""
         for stage in self.stages()[stages_done:]:
             x = list(stage(x))
         if self.attend is None:
             return Objects(*x)
-        return self.find(x, rearrange(self.attend(self.segmenter.queries, language), "(v e) n c -> v e n c", v=videos))
+        queries = self.attend(self.segmenter.queries, language)  # Q̄_f
+        return self.find(x, rearrange(queries, "(v e) n c -> v e n c", v=videos))
 
     def find(self, pixels: list[Tensor], queries: Tensor) -> Objects:
-        queries = repeat(queries, "v e n c -> (v t) e n c", t=len(pixels[0]) // len(queries))
+        mask_features = pixels[-1]
+        queries = repeat(queries, "v e n c -> (v t) e n c", t=len(mask_features) // len(queries))
         tokens = self.segmenter.decode_queries(pixels, queries)
-        return Objects(tokens, self.locate(tokens[:, :, -1], pixels[-1]), pixels[-1])
+        return Objects(tokens, self.locate(tokens[:, :, -1], mask_features), mask_features)
 
     @torch.no_grad()
-    def locate(self, tokens: Tensor, mask_features: Tensor, grid: int = 48) -> Tensor:
-        features = F.interpolate(mask_features, (grid, grid), mode="bilinear")
+    def locate(self, tokens: Tensor, mask_features: Tensor) -> Tensor:
+        """The `places` of [f, e, n, c] tokens. x and y run from -0.5 to 0.5."""
+        features = F.interpolate(mask_features, (self.GRID, self.GRID), mode="bilinear")
         masks = einsum(self.segmenter.mask_vectors(tokens), features, "f e n c, f c h w -> f e n h w").float().sigmoid()
+        ramp = (torch.arange(self.GRID, device=masks.device) + 0.5) / self.GRID - 0.5
         area = masks.mean((-2, -1)) + 1e-6
-        ramp = (torch.arange(grid, device=masks.device) + 0.5) / grid - 0.5
-        x, y = ((masks.mean(axis) * ramp).mean(-1) / area for axis in (-2, -1))
+        x = (masks.mean(-2) * ramp).mean(-1) / area
+        y = (masks.mean(-1) * ramp).mean(-1) / area
         return torch.stack([x, y, area.sqrt(), self.segmenter.objectness(tokens).float().sigmoid()], dim=-1)
 
 
 class Motion(nn.Module):
     """Where each track is and how fast that changes: [b, t, n, 4] places at [b, t] times -> [b, t, n, c]."""
 
+    PERCENT = 100  # speeds are in percent of the frame, under an asinh, so that a drift and a leap both show
+
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.Linear(7, dim), nn.GELU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
+        self.embed = nn.Sequential(nn.Linear(4 + 3, dim), nn.GELU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
 
     def forward(self, places: Tensor, times: Tensor) -> Tensor:
         speed = places[..., :3].diff(dim=1) / rearrange(times.diff(dim=1), "b t -> b t 1 1")
-        speed = F.pad(speed, (0, 0, 0, 0, 1, 0))
-        return self.embed(torch.cat([places, torch.asinh(100 * speed)], dim=-1))  # asinh: a drift and a leap both show
+        speed = F.pad(speed, (0, 0, 0, 0, 1, 0))  # the first frame has none
+        return self.embed(torch.cat([places, torch.asinh(self.PERCENT * speed)], dim=-1))
+
+
+class Clips(NamedTuple):
+    """The tokens K = O_0 of a video that is cut into t equal clips."""
+
+    tokens: Tensor  # [b, t, n, c]
+    seconds: Tensor  # [b]: the video's duration
 
 
 def pool_clips(features: Tensor, clips: int) -> Tensor:
@@ -177,7 +238,7 @@ def pool_clips(features: Tensor, clips: int) -> Tensor:
 
     What a video shows throughout cannot tell its spans apart and invites learning it by heart, so it is taken away.
     """
-    rows = rearrange(F.normalize(features.float(), dim=-1).flatten(1), "rows d -> 1 rows d")
+    rows = rearrange(F.normalize(features.float(), dim=-1), "rows ... -> 1 rows (...)")
     pooled = F.adaptive_avg_pool2d(rows, (clips, None)).reshape(clips, *features.shape[1:])
     return pooled - pooled.mean(0)
 
@@ -188,20 +249,27 @@ class ClipBackbone(nn.Module):
     A flat vector is cut into `tokens` pieces. Nothing later sees their order, so each is lifted by its own weights.
     """
 
+    # A token starts as little but its bias, and the features fade in slowly. Otherwise few videos are learned by heart.
+    LIFT_START, BIAS_START, LIFT_GAIN = 0.1, 0.5, 0.5
+
     def __init__(self, shape: Sequence[int], tokens: int, dim: int, dropout: float) -> None:
         super().__init__()
         self.pieces = min(tokens, shape[0]) if len(shape) == 1 else 1
-        width = -(-shape[-1] // self.pieces)
+        width = math.ceil(shape[-1] / self.pieces)
         self.standardise, self.dropout = Standardise(shape[-1]), nn.Dropout(dropout)
-        self.lift = nn.Parameter(0.1 * torch.randn(self.pieces, width, dim) / width**0.5)
-        self.bias = nn.Parameter(torch.randn(self.pieces, dim) / 2)
+        self.lift = nn.Parameter(self.LIFT_START * torch.randn(self.pieces, width, dim) / width**0.5)
+        self.bias = nn.Parameter(self.BIAS_START * torch.randn(self.pieces, dim))
         self.motion = nn.Linear(2, dim, bias=False)
 
     def forward(self, clips: Tensor) -> Tensor:
-        x = self.standardise(clips)
-        x = F.pad(x, (0, -x.shape[-1] % self.pieces)).reshape(*x.shape[:2], -1, *self.lift.shape[:2])
-        tokens = einsum(self.dropout(x), self.lift, "b t n pieces d, pieces d c -> b t n pieces c") / 2 + self.bias
-        # Motion: how far a piece is from the clip before it, and from the video's mean, against what is usual for it.
-        distances = torch.stack([x.diff(dim=1, prepend=x[:, :2][:, -1:]).norm(dim=-1), x.norm(dim=-1)], dim=-1)
-        tokens = tokens + self.motion(distances / (distances.mean(1, keepdim=True) + 1e-3) - 1)
+        x = F.pad(self.standardise(clips), (0, -clips.shape[-1] % self.pieces))
+        x = rearrange(x, "b t ... (pieces d) -> b t (...) pieces d", pieces=self.pieces)
+        lifted = einsum(self.dropout(x), self.lift, "b t n pieces d, pieces d c -> b t n pieces c")
+        tokens = self.LIFT_GAIN * lifted + self.bias + self.motion(self.change(x))
         return rearrange(tokens, "b t n pieces c -> b t (n pieces) c").contiguous()
+
+    def change(self, x: Tensor) -> Tensor:
+        """How far each piece is from the clip before it, and from the video's mean, against what is usual for it."""
+        second_clip = x[:, :2][:, -1:]  # stands in for the one before the first
+        distances = torch.stack([x.diff(dim=1, prepend=second_clip).norm(dim=-1), x.norm(dim=-1)], dim=-1)
+        return distances / (reduce(distances, "b t ... -> b 1 ...", "mean") + 1e-3) - 1

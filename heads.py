@@ -1,6 +1,6 @@
 """§3.4 and Fig. 4, the task-specific heads: refined tokens become masks (RVOS) or time spans (VTG).
 
-Axes: b batch, t frames, n tracks, c channels, q video queries, k decoder layers, s spans.
+Axes: b batch, t frames or clips, n tracks, c channels, q video queries, k decoder layers, s segments.
 """
 
 from typing import NamedTuple
@@ -10,29 +10,34 @@ import torch.nn.functional as F
 from einops import einsum, rearrange, reduce
 from torch import Tensor, nn
 
-from backbones import AttendToLanguage, Language
+from backbones import AttendToLanguage, Clips, Language, Tracks
 from objectives import span_iou
 
+LEAST_CHANCE = 1e-3  # keeps the logarithm finite for a token that is surely no object
 LOYALTY = 6.0  # at inference, the logits by which another track must win a frame from the one that wins the video
-
-
-class Tracks(NamedTuple):
-    """Object tokens in which n is the same object in every frame."""
-
-    tokens: Tensor  # [b, t, n, c]
-    mask_vectors: Tensor  # [b, t, n, c]: dotted with a frame's mask features, each gives its token's mask
-    chances: Tensor  # [b, t, n] that a token is an object
+GRID_POINTS = 16  # a long span's ends lie on a grid with at least this many points along it
+MAX_OVERLAP = 0.4  # a span is dropped if its IoU with a better one is above this
 
 
 class Referred(NamedTuple):
-    logits: Tensor  # [k, b, q]: whether a video query has found an object that the text means
-    mask_vectors: Tensor  # [k, b, q, t, c]
+    """What the video queries have found, after each decoder layer."""
+
+    logits: Tensor  # [k, b, q]: whether a query has found an object that the text means
+    mask_vectors: Tensor  # [k, b, q, t, c]: that object's mask in each frame, once dotted with the mask features
+    track_logits: Tensor  # [k, b, q, n]: which track that object is
+
+    @property
+    def track_chances(self) -> Tensor:
+        """[b, n]: the chance that a track is meant, by the last layer's query that is surest of it."""
+        found, pointed_at = self.logits[-1].float().sigmoid(), self.track_logits[-1].float().softmax(-1)
+        return reduce(found[..., None] * pointed_at, "b q n -> b n", "max")
 
 
 class RVOSHead(nn.Module):
-    """A Transformer decoder whose queries read the sentence, then the refined tokens, and then each select a track.
+    """Fig. 4, left: a Transformer decoder, whose queries read the sentence and then the refined tokens.
 
-    Selecting gives every frame its own mask vector. One vector for a whole video could not follow a look-alike.
+    In the paper a query is itself dotted with the mask features. One vector cannot follow an object past its
+    look-alike, so here a query points at a track, and takes that track's mask vector in each frame.
     """
 
     def __init__(self, dim: int, mask_dim: int, heads: int, queries: int, layers: int, expansion: int) -> None:
@@ -50,20 +55,35 @@ class RVOSHead(nn.Module):
 
     def forward(self, refined: Tensor, tracks: Tracks, language: Language) -> Referred:
         tokens = self.token_norm(refined)
-        states = [self.attend(self.queries, language)]
-        for layer in self.layers:
-            states.append(layer(states[-1], rearrange(tokens, "b t n c -> b (t n) c")))
-        queries = self.query_norm(torch.stack(states[1:]))
-
+        queries = self.decode(tokens, language)
         fit = einsum(self.to_pointer(queries), tokens, "k b q c, b t n c -> k b q t n") / tokens.shape[-1] ** 0.5
-        fit = fit + rearrange(tracks.chances + 1e-3, "b t n -> b 1 t n").log() / 2
-        whole_track = fit.mean(dim=-2, keepdim=True)
-        selection = (fit + whole_track).softmax(dim=-1)
-        if not self.training:  # a blend of two objects is neither, and a query should leave its track only when sure
-            loyalty = LOYALTY * F.one_hot(whole_track.argmax(-1), fit.shape[-1])
-            selection = F.one_hot((fit + whole_track + loyalty).argmax(-1), fit.shape[-1]).to(selection)
-        vectors = einsum(selection, tracks.mask_vectors + self.to_mask(tokens), "k b q t n, b t n c -> k b q t c")
-        return Referred(self.to_logit(queries)[..., 0], vectors)
+        is_object = rearrange(tracks.chances + LEAST_CHANCE, "b t n -> b 1 t n").sqrt().log()
+        selection, track_logits = select_tracks(fit + is_object, hard=not self.training)
+        candidates = tracks.mask_vectors + self.to_mask(tokens)
+        mask_vectors = einsum(selection, candidates, "k b q t n, b t n c -> k b q t c")
+        return Referred(rearrange(self.to_logit(queries), "k b q 1 -> k b q"), mask_vectors, track_logits)
+
+    def decode(self, tokens: Tensor, language: Language) -> Tensor:
+        """[b, t, n, c] tokens -> the [k, b, q, c] queries after each layer, since each is trained."""
+        queries, outputs = self.attend(self.queries, language), []
+        for layer in self.layers:
+            queries = layer(queries, rearrange(tokens, "b t n c -> b (t n) c"))
+            outputs.append(queries)
+        return self.query_norm(torch.stack(outputs))
+
+
+def select_tracks(fit: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
+    """From each token's [..., t, n] fit: its share of its frame, and each track's [..., n] fit over the whole video.
+
+    Training needs soft shares for its gradient. Inference takes one token, because a blend of two objects is neither.
+    """
+    whole_track = reduce(fit, "... t n -> ... n", "mean")
+    logits = fit + whole_track[..., None, :]
+    if not hard:
+        return logits.softmax(dim=-1), whole_track
+    best_track = F.one_hot(whole_track.argmax(-1), fit.shape[-1])
+    best_token = (logits + LOYALTY * best_track[..., None, :]).argmax(-1)
+    return F.one_hot(best_token, fit.shape[-1]).to(fit), whole_track
 
 
 def mask_logits(mask_vectors: Tensor, mask_features: Tensor) -> Tensor:
@@ -71,57 +91,86 @@ def mask_logits(mask_vectors: Tensor, mask_features: Tensor) -> Tensor:
     return einsum(mask_vectors, mask_features, "q c, c h w -> q h w")
 
 
-def candidate_spans(clips: int) -> Tensor:
-    """[s, 2] starts and ends, in clips: every span shorter than 32 clips, and longer ones on ever coarser grids."""
-    start, end = torch.triu_indices(clips + 1, clips + 1, offset=1)
-    stride = 2 ** ((end - start) / 16).log2().floor().clamp(min=0)
-    return torch.stack([start, end], dim=-1)[(start % stride == 0) & ((end % stride == 0) | (end == clips))]
-
-
 class VTGHead(nn.Module):
-    """Spatial pooling, a vector for each span of clips, and its dot product with the sentence: -> [b, s] logits.
+    """Fig. 4, right: pool each clip's tokens, then dot each segment with the sentence. Gives [b, s] logits."""
 
-    A dot product with a span's mean would always prefer one clip. So half of the vector is a sum over the span, and
-    half is a non-linear function of its two ends and of where it lies. The constant factors are not the paper's: they
-    set how fast each part learns, and were chosen on Charades-STA's validation videos.
+    def __init__(self, dim: int, clips: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.segments = Segments(dim, clips)
+        self.from_sentence = nn.Linear(dim, 2 * dim)
+        self.bias = nn.Parameter(torch.tensor(-2.0))  # few segments are right, so every score starts low
+
+    def forward(self, refined: Tensor, clips: Clips, language: Language) -> Tensor:
+        pooled = reduce(self.norm(refined).float(), "b t n c -> b t c", "mean")
+        segments = self.segments(pooled, clips.seconds)
+        sentence = self.from_sentence(language.sentence)
+        return einsum(segments, sentence, "b s c, b c -> b s") / pooled.shape[-1] ** 0.5 + self.bias
+
+
+class Segments(nn.Module):
+    """This project's addition to Fig. 4: a vector for each span of clips. [b, t, c] -> [b, s, 2c].
+
+    In the paper a segment is a single clip, and few true spans are that short. The mean of a span's clips would not do
+    either: its dot product is always greatest for one clip. So a span has a content, which is a sum over its clips, and
+    an outline, which is a function of its two ends and of where it lies.
     """
+
+    # These set how fast each part learns, and were chosen on Charades-STA's validation videos.
+    CONTENT_GAIN, OUTLINE_GAIN = 3.0, 2.0
+    ENDS_GAIN = 0.2  # one clip is weak evidence: at full weight, a small data set's ends are learned by heart
+    USUAL_SECONDS = 30.0  # a video's duration enters as its logarithm against this
 
     spans: Tensor
 
     def __init__(self, dim: int, clips: int) -> None:
         super().__init__()
         self.register_buffer("spans", candidate_spans(clips), persistent=False)
-        self.norm = nn.LayerNorm(dim)
         self.from_ends = nn.Linear(dim, 4 * dim, bias=False)
         self.from_position = nn.Sequential(nn.Linear(4, dim), nn.GELU(), nn.Linear(dim, dim))
         self.from_duration = nn.Linear(1, dim, bias=False)
-        self.from_sentence = nn.Linear(dim, 2 * dim)
-        self.bias = nn.Parameter(torch.tensor(-2.0))
 
-    def forward(self, refined: Tensor, language: Language, seconds: Tensor) -> Tensor:
-        """`seconds` holds the duration of each query's video."""
-        (_, t, _, c), (start, end) = refined.shape, self.spans.T
-        clips = reduce(self.norm(refined).float(), "b t n c -> t b c", "mean")
-        clips = F.pad(clips - clips.mean(0), (0, 0, 0, 0, 1, 1))
-        sentence = language.words.sum(1) / (~language.padding).sum(1, keepdim=True)
-        for_content, for_outline = self.from_sentence(sentence).chunk(2, dim=-1)
+    def forward(self, clips: Tensor, seconds: Tensor) -> Tensor:
+        clips = clips - reduce(clips, "b t c -> b 1 c", "mean")  # what all clips share cannot tell spans apart
+        content, outline = self.content(clips), self.outline(clips, seconds)
+        return torch.cat([self.CONTENT_GAIN * content, self.OUTLINE_GAIN * outline], dim=-1)
 
-        totals = (clips * for_content).sum(-1).cumsum(0).T  # the sum of dot products is the dot product of the sum
-        content = 3 * (totals[:, end] - totals[:, start]) / ((end - start) * t).sqrt()
+    def content(self, clips: Tensor) -> Tensor:
+        """The sum of a span's clips over the root of their number, so that each clip that fits raises the score."""
+        start, end = self.spans.T
+        sum_before = F.pad(clips.cumsum(1), (0, 0, 1, 0))
+        sums = sum_before.index_select(1, end) - sum_before.index_select(1, start)
+        return sums / rearrange((end - start) * clips.shape[1], "s -> s 1").sqrt()
 
-        # A single clip is weak evidence. At full weight, a small data set's ends are learned by heart.
-        before, first, last, after = 0.2 * rearrange(self.from_ends(clips), "t b (end c) -> end t b c", end=4)
-        opening = before[:-1] + first[1:] + self.from_duration((seconds[:, None] / 30).log())
-        position = torch.stack([start, end, end - start], dim=-1) / t
-        position = self.from_position(torch.cat([6 * position - 3, 2 * position[:, 2:].log() + 2], dim=-1))
-        outline = opening.index_select(0, start) + (last[:-1] + after[1:]).index_select(0, end) + position[:, None]
-        return (content + 2 * einsum(F.gelu(outline), for_outline, "s b c, b c -> b s")) / c**0.5 + self.bias
+    def outline(self, clips: Tensor, seconds: Tensor) -> Tensor:
+        start, end = self.spans.T
+        # A span's ends lie in the t + 1 gaps between clips. A gap is known by the clip on either side of it.
+        roles = self.ENDS_GAIN * self.from_ends(F.pad(clips, (0, 0, 1, 1)))
+        before, first, last, after = rearrange(roles, "b t (role c) -> role b t c", role=4)
+        opening = (before[:, :-1] + first[:, 1:]).index_select(1, start)
+        closing = (last[:, :-1] + after[:, 1:]).index_select(1, end)
+
+        shares = torch.stack([start, end, end - start], dim=-1) / clips.shape[1]
+        place, log_length = 6 * shares - 3, 2 * shares[:, 2:].log() + 2  # each spread over a few units around 0
+        position = self.from_position(torch.cat([place, log_length], dim=-1))
+        duration = self.from_duration(rearrange(seconds / self.USUAL_SECONDS, "b -> b 1 1").log())
+        return F.gelu(opening + closing + position + duration)
 
 
-def suppress(spans: Tensor, scores: Tensor, keep: int, overlap: float = 0.4) -> tuple[Tensor, Tensor]:
+def candidate_spans(clips: int) -> Tensor:
+    """[s, 2] starts and ends, in clips: every short span, and longer ones on ever coarser grids."""
+    start, end = torch.triu_indices(clips + 1, clips + 1, offset=1)
+    stride = 2 ** ((end - start) / GRID_POINTS).log2().floor().clamp(min=0)
+    on_grid = (start % stride == 0) & ((end % stride == 0) | (end == clips))
+    return torch.stack([start, end], dim=-1)[on_grid]
+
+
+def suppress(spans: Tensor, scores: Tensor, keep: int) -> tuple[Tensor, Tensor]:
     """Non-maximum suppression on [b, s] scores from 0 to 1: [b, keep] scores (-1 once none is left) and indices."""
-    picks = []
+    kept_scores, kept_indices = [], []
     for _ in range(keep):
-        picks.append(scores.max(dim=1))
-        scores = scores.masked_fill(span_iou(spans, spans[picks[-1].indices, None]) > overlap, -1)
-    return torch.stack([pick.values for pick in picks], 1), torch.stack([pick.indices for pick in picks], 1)
+        score, index = scores.max(dim=1)
+        kept_scores.append(score)
+        kept_indices.append(index)
+        scores = scores.masked_fill(span_iou(spans, spans[index, None]) > MAX_OVERLAP, -1)
+    return torch.stack(kept_scores, dim=1), torch.stack(kept_indices, dim=1)

@@ -1,22 +1,23 @@
 """§3.4, the training objectives: λf·Lf + λv·Lv for masks, and cross-entropy against scaled IoU for spans.
 
 The paper takes its mask losses from LMPM: match predictions to objects one to one, then score each pair.
-Every loss here is one value for each expression, so a batch can be cut up in any way.
+Every loss here is one value for each text, so a batch can be cut up in any way.
 
-Axes: k decoder layers, v videos, e expressions of a video, q predictions, o true objects, t frames, s sampled points.
+Axes: k decoder layers, v videos, e texts about a video, q predictions, o true objects, t frames, s sampled points.
 """
 
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from einops import einsum, rearrange, reduce, repeat
+from einops import einsum, rearrange, reduce
 from torch import Tensor
 
 from pr_support.devices import full_precision
 from pr_support.tracking.assignment import assign
 
-CLASS_WEIGHT, MASK_WEIGHT, DICE_WEIGHT, NO_OBJECT_WEIGHT = 2.0, 5.0, 5.0, 0.1
+CLASS_WEIGHT, MASK_WEIGHT, DICE_WEIGHT = 2.0, 5.0, 5.0  # LMPM's
+NO_OBJECT_WEIGHT = 0.1  # most predictions match nothing, and would otherwise drown the few that do
 
 
 class Points(NamedTuple):
@@ -28,34 +29,48 @@ class Points(NamedTuple):
     present: Tensor  # [v, e, o, t], whether the object is in the frame
 
 
-def sample_points(mask_features: Tensor, masks: Tensor, labelled: Tensor, count: int) -> Points:
-    """[v, t, c, h, w] features and boolean [v, e, o, t, H, W] masks, at `count` of the H x W pixels.
+def sample_points(mask_features: Tensor, masks: Tensor, labelled: Tensor, pixels: Tensor) -> Points:
+    """[v, t, c, h, w] features and boolean [v, e, o, t, H, W] masks, at [v, s] indices among the H x W pixels.
 
     A mask is a dot product and interpolation is linear, so features are sampled once for all layers and queries.
     """
     height, width = masks.shape[-2:]
-    rows, columns = (torch.randint(side, (count,), device=masks.device) for side in (height, width))
-    centres = torch.stack([(columns + 0.5) / width, (rows + 0.5) / height], dim=-1)
-    grid = repeat(2 * centres - 1, "s xy -> v s 1 xy", v=len(masks))
+    x, y = (pixels % width + 0.5) / width, (pixels // width + 0.5) / height
+    grid = rearrange([2 * x - 1, 2 * y - 1], "xy v s -> v s 1 xy")
     planes = rearrange(mask_features.float(), "v t c h w -> v (t c) h w")
     features = F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
     features = rearrange(features, "v (t c) s 1 -> v t s c", t=labelled.shape[1])
-    present = masks.view(torch.uint8).amax(dim=(-2, -1)) > 0
-    return Points(features, masks[..., rows, columns].float(), labelled.float(), present)
+    truth = torch.stack([own[..., at] for own, at in zip(masks.flatten(-2), pixels)])
+    present = masks.view(torch.uint8).amax(dim=(-2, -1)) > 0  # any() is far slower
+    return Points(features, truth.float(), labelled.float(), present)
 
 
 def mask_costs(vectors: Tensor, points: Points) -> Tensor:
     """Cross-entropy and dice loss between every [v, e, q, t, c] prediction and every object: [v, e, q, o]."""
     logits = einsum(vectors, points.features, "v e q t c, v t s c -> v e q t s").float()
-    weight = rearrange(points.labelled, "v t -> v 1 1 t 1")
-    with full_precision():
-        chances = logits.sigmoid() * weight
-        pairs = "v e q t s, v e o t s -> v e q o"
-        # The cross-entropy of a logit x against a label y is softplus(x) - x·y.
-        entropy = (F.softplus(logits) * weight).sum((-2, -1))[..., None] - einsum(logits, points.truth, pairs)
-        sizes = chances.sum((-2, -1))[..., None] + points.truth.sum((-2, -1))[..., None, :]
-        dice = 1 - (2 * einsum(chances, points.truth, pairs) + 1) / (sizes + 1)
-    return MASK_WEIGHT * entropy / (weight.sum(-2).clamp(min=1) * logits.shape[-1]) + DICE_WEIGHT * dice
+    labelled = rearrange(points.labelled, "v t -> v 1 1 t 1")
+    count = labelled.sum(-2).clamp(min=1) * logits.shape[-1]
+
+    def total(predicted: Tensor) -> Tensor:
+        return reduce(predicted * labelled, "v e q t s -> v e q 1", "sum")
+
+    @full_precision()
+    def inside_objects(predicted: Tensor) -> Tensor:
+        return einsum(predicted, points.truth, "v e q t s, v e o t s -> v e q o")
+
+    entropy = (total(F.softplus(logits)) - inside_objects(logits)) / count  # softplus(x) - x·y, for a label y
+    chances, true_sizes = logits.sigmoid(), reduce(points.truth, "v e o t s -> v e 1 o", "sum")
+    dice = 1 - (2 * inside_objects(chances) + 1) / (total(chances) + true_sizes + 1)
+    return MASK_WEIGHT * entropy + DICE_WEIGHT * dice
+
+
+@torch.no_grad()
+def match(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
+    """The Hungarian matching at each layer: [k, v, e, o, q], which is 1 where an object has its prediction."""
+    real = points.present.any(-1)  # [v, e, o]: False for padding
+    costs = torch.stack([mask_costs(layer, points) for layer in vectors]) - CLASS_WEIGHT * logits[..., None].sigmoid()
+    chosen = assign(rearrange(costs, "k v e q o -> k v e o q") * real[..., None])
+    return F.one_hot(chosen, logits.shape[-1]) * real[..., None]
 
 
 def video_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
@@ -63,22 +78,19 @@ def video_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
 
     [k, v, e, q] class logits and their [k, v, e, q, t, c] mask vectors -> [v, e].
     """
-    real = points.present.any(-1)
-    with torch.no_grad():
-        costs = torch.stack([mask_costs(layer, points) for layer in vectors])
-        costs = (costs - CLASS_WEIGHT * logits[..., None].sigmoid()) * real[:, :, None]
-        chosen = assign(rearrange(costs, "k v e q o -> k v e o q"))
-        matches = F.one_hot(chosen, logits.shape[-1]) * real[..., None]
+    matches = match(logits, vectors, points)
 
     is_object = reduce(matches, "k v e o q -> k v e q", "sum").float()
     weight = is_object + NO_OBJECT_WEIGHT * (1 - is_object)
-    classes = F.binary_cross_entropy_with_logits(logits.float(), is_object, weight, reduction="none")
-    classes = (classes.sum(-1) / weight.sum(-1)).sum(0)
+    class_losses = F.binary_cross_entropy_with_logits(logits.float(), is_object, weight, reduction="none")
+    class_loss = (class_losses.sum(-1) / weight.sum(-1)).sum(0)
 
     matched = einsum(matches.to(vectors.dtype), vectors, "k v e o q, k v e q t c -> v e k o t c")
-    masks = mask_costs(rearrange(matched, "v e k o t c -> v e (k o) t c"), points)
-    masks = einsum(rearrange(masks, "v e (k m) o -> v e k m o", k=len(logits)), "v e k o o -> v e o")
-    return CLASS_WEIGHT * classes + (masks * real).sum(-1) / real.sum(-1).clamp(min=1)
+    costs = mask_costs(rearrange(matched, "v e k o t c -> v e (k o) t c"), points)
+    costs = rearrange(costs, "v e (k match) o -> v e k match o", k=len(logits))
+    own_costs = einsum(costs, "v e k o o -> v e o")  # the diagonal: each object against its own match
+    real = points.present.any(-1)
+    return CLASS_WEIGHT * class_loss + (own_costs * real).sum(-1) / real.sum(-1).clamp(min=1)
 
 
 def frame_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:

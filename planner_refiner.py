@@ -1,16 +1,18 @@
-"""Fig. 2, assembled: text -> Planner -> steps, video -> tokens, then the Refiner and a head for each task.
+"""Fig. 2, assembled: a text becomes a plan, a video becomes tokens, and then come the Refiner and a head.
 
     model = planner_refiner.load("runs/my-run/model")
     model.segment("video.mp4", ["the dog that jumps", "the man who waves"])  # RVOS
     model.ground("video.mp4", ["the dog jumps"])  # VTG
 
-Either call encodes the video once, however many texts it is given.
+Either call encodes the video once, however many texts it is given. Calling a model on a batch gives its losses.
+
+Axes: b texts, v videos, e texts about one video, t frames or clips, n tokens, c channels, k decoder layers, q queries.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from einops import rearrange, repeat
@@ -18,67 +20,212 @@ from torch import Tensor, nn
 
 from backbones import (
     ClipBackbone,
+    Clips,
     Language,
     LanguageBackbone,
     Motion,
     ObjectBackbone,
     Phrases,
+    Sightings,
+    Tracks,
     encode_plans,
     pool_clips,
 )
-from heads import Referred, RVOSHead, Tracks, VTGHead, mask_logits, suppress
+from heads import Referred, RVOSHead, VTGHead, mask_logits, suppress
 from objectives import frame_loss, sample_points, scaled_iou_loss, span_iou, video_loss
-from planner import Planner, SubPrompt
-from pr_support.devices import default_device, in_chunks, inference, send, use_onednn, work_in_pieces
+from planner import READINGS, Planner, SubPrompt
+from pr_support.devices import in_chunks, inference, to_device
 from pr_support.errors import InputError
+from pr_support.parsing.parsers import PARSERS
 from pr_support.parsing.words import split_words
-from pr_support.pretrained.extraction import clip_features
 from pr_support.pretrained.mask2former import Segmenter
+from pr_support.pretrained.text_cache import TextCache, as_texts
 from pr_support.tracking.tokens import follow
 from pr_support.training import model_files
 from pr_support.training.batches import ClipBatch, SpanBatch
-from pr_support.video.key_frames import KeyFrames, as_texts, in_batches
-from pr_support.video.lazy_masks import LazyMasks, Spill
+from pr_support.training.settings import FromData, Switch
+from pr_support.video import VideoSource
+from pr_support.video.key_frames import KeyFrames
+from pr_support.video.lazy_masks import LazyMasks, Spill, look_through
 from refiner import VARIANTS
+
+MAX_JOINT_GB = 8  # for the scores of one joint attention, which grow with the square of frames times tokens
 
 
 @dataclass(frozen=True)
 class Config:
-    variant: str = "full"  # a row of Table 4
-    parser: str = "builtin"
-    heads: int = 8
+    """The model."""
+
+    variant: Literal[*VARIANTS] = "full"  # type: ignore[valid-type]
+    """A row of Table 4."""
+    parser: Literal[*PARSERS] = "builtin"  # type: ignore[valid-type]
+    """What the Planner parses with."""
+    reading: Literal[*READINGS] = "default"  # type: ignore[valid-type]
+    """The version of Algorithm 1 that the Planner follows."""
+    heads: int = 8  # of every attention
     expansion: int = 4  # the width of feed-forward layers, in multiples of C
     dropout: float = 0.0  # on the frozen features that enter the model
 
 
 @dataclass(frozen=True)
 class RVOSConfig(Config):
-    """The defaults are §5.1's, and LMPM's where the paper follows it. C and N_f are the segmenter's."""
+    """The model. C and N_f are its segmenter's."""
 
-    size: tuple[int, int] = (360, 640)  # the short and the long side of a resized frame
+    size: tuple[int, int] = (352, 640)  # a resized frame's short and long side: multiples of the segmenter's stride, 32
     fps: float = 5.0  # the rate at which the Refiner sees a video
-    language_at_queries: bool = True
+    language_at_queries: Switch = True  # whether the segmenter's queries read the text, as in §3.1
     tracks: int = 20  # how many of a frame's N_f tokens go on to the Refiner
-    video_queries: int = 10
-    decoder_layers: int = 3
-    threshold: float = 0.8  # the mask is the union of the video queries above this
-    one_target: bool = False  # take the best query instead, for data in which every text means one object
-    points: int = 12_544
+    video_queries: int = 10  # of the head's decoder
+    decoder_layers: int = 3  # of the head's decoder
+    threshold: float = 0.8  # a mask is the union of the video queries above this
+    one_target: FromData[bool] = False  # take the best query instead, for data in which every text means one object
+    points: int = 12_544  # the pixels at which the losses compare two masks
     frame_weight: float = 1.0  # λf
     video_weight: float = 1.0  # λv
 
 
 @dataclass(frozen=True)
 class VTGConfig(Config):
-    """The defaults are §5.2's."""
+    """The model."""
 
-    heads: int = 4
-    expansion: int = 2
-    feature_shape: tuple[int, ...] = (4096,)
-    extractor: dict[str, Any] | None = None  # what made the training features, if that is known
-    clips: int = 128  # T
+    heads: int = 4  # of every attention
+    expansion: int = 2  # the width of feed-forward layers, in multiples of C
+    feature_shape: FromData[tuple[int, ...]] = (4096,)
+    extractor: FromData[dict[str, Any] | None] = None  # what made the training features, if that is known
+    clips: int = 128  # T, the clips that a video is pooled to. Spans start and end between them.
     tokens: int = 512  # N_f
     dim: int = 128  # C
+
+
+class PlannerRefiner(nn.Module):
+    """What both tasks share. Each adds a visual backbone and a head."""
+
+    head: nn.Module
+
+    def __init__(self, config: Config, dim: int) -> None:
+        super().__init__()
+        if dim % config.heads:
+            raise InputError(f"{config.heads} heads cannot share {dim} channels")
+        self.config = config
+        self.known = TextCache[Phrases]()
+        self.language = LanguageBackbone(dim, config.dropout)
+        self.refiner = VARIANTS[config.variant](dim, config.heads, config.expansion)
+
+    def plan(self, texts: Sequence[str]) -> list[list[SubPrompt]]:
+        if self.config.variant == "no-planner":
+            return [[SubPrompt(tuple(split_words(text)), (), ())] for text in texts]
+        return Planner(self.config.parser, self.config.reading).plan_many(texts)  # Eq. 1
+
+    def encode(self, texts: Sequence[str]) -> list[Phrases]:
+        """Fig. 2, stage 1: each text's plan, as vectors. Nothing in it trains."""
+        return encode_plans(self.plan(texts))
+
+    def read(self, texts: Sequence[str]) -> Language:
+        return self.language(self.known.look_up(texts, self.encode))
+
+    def answer(self, visual: Tracks | Clips, language: Language) -> Any:
+        """Fig. 2, stages 2 and 3. `visual` has a row for each text, or for each video if as many texts share each."""
+        copies = len(language.words) // len(visual.tokens)
+        visual = type(visual)(*(repeat(x, "v ... -> (v e) ...", e=copies) for x in visual))
+        refined = self.refiner(visual.tokens, language.nouns, language.verbs, language.num_steps)  # §3.3
+        return self.head(refined, visual, language)  # §3.4
+
+    def remember(self, texts: Sequence[str]) -> None:
+        """Parse and encode texts now, once, for all later calls."""
+        self.known.add(texts, self.encode)
+
+    def check_size(self, frames: int, tokens: int) -> None:
+        gigabytes = 4 * self.config.heads * (frames * tokens) ** 2 / 1e9
+        if self.config.variant == "joint" and gigabytes > MAX_JOINT_GB:
+            needs = f"joint attention over {frames} x {tokens} tokens needs {gigabytes:.0f} GB"
+            raise InputError(f"{needs}, and the limit is {MAX_JOINT_GB}: use fewer frames or tokens")
+
+
+class RVOS(PlannerRefiner):
+    """Referring video object segmentation: the masks of what a text means."""
+
+    config: RVOSConfig
+
+    def __init__(self, config: RVOSConfig, segmenter: Segmenter) -> None:
+        super().__init__(config, segmenter.dim)
+        segmenter.check(config.size, config.tracks)
+        self.backbone = ObjectBackbone(segmenter, config.heads, config.language_at_queries)
+        self.motion = Motion(segmenter.dim)
+        decoder = config.heads, config.video_queries, config.decoder_layers, config.expansion
+        self.head = RVOSHead(segmenter.dim, segmenter.mask_dim, *decoder)
+
+    def track(self, seen: Sightings) -> Tracks:
+        order = follow(*seen, tracks=self.config.tracks)[..., None]
+        tokens, places = seen.tokens.take_along_dim(order, dim=2), seen.places.take_along_dim(order, dim=2)
+        mask_vectors = self.backbone.segmenter.mask_vectors(tokens)
+        return Tracks(tokens + self.motion(places, seen.times), mask_vectors, chances=places[..., 3])
+
+    def forward(self, batch: ClipBatch) -> dict[str, Tensor]:
+        """The terms of L_RVOS = λf·Lf + λv·Lv, each [v, e]."""
+        (v, e), segmenter = batch.masks.shape[:2], self.backbone.segmenter
+        language = self.read(batch.texts)
+        objects = self.backbone(batch.features, language, v, batch.stages_done)
+        tracks = self.track(Sightings.of(objects.tokens[:, :, -1], objects.places, batch.times))
+        referred = self.answer(tracks, language)
+
+        mask_features = rearrange(objects.mask_features, "(v t) c h w -> v t c h w", v=v)
+        points = sample_points(mask_features, batch.masks, batch.labelled, batch.pixels)
+        logits = rearrange(referred.logits, "k (v e) q -> k v e q", v=v)
+        vectors = rearrange(referred.mask_vectors, "k (v e) q t c -> k v e q t c", v=v)
+        losses = {"video": self.config.video_weight * video_loss(logits, vectors, points)}
+        if objects.tokens.requires_grad:  # Lf trains only the segmenter
+            tokens = rearrange(objects.tokens.expand(-1, e, -1, -1, -1), "(v t) e k n c -> k v e t n c", v=v)
+            per_frame = frame_loss(segmenter.objectness(tokens), segmenter.mask_vectors(tokens), points)
+            losses["frame"] = self.config.frame_weight * per_frame
+        return losses
+
+    def segment(
+        self, video: VideoSource, texts: Sequence[str], fps: float | None = None, one_target: bool = False
+    ) -> LazyMasks:
+        """A lazy sequence with one boolean [texts, h, w] array for each frame of a file, a folder or an array."""
+
+        def find(seen: Sightings, language: Language) -> list[Tensor]:
+            return self.choose(self.answer(self.track(seen), language), one_target)
+
+        texts = as_texts(texts)
+        frames = self.key_frames(video, len(texts), fps)
+        with inference(self):
+            language = self.read(texts)
+            seen, mask_features = self.watch(frames, language)
+            return self.masks(frames, in_chunks(find, seen, language), mask_features)
+
+    def key_frames(self, video: VideoSource, texts: int, fps: float | None = None) -> KeyFrames:
+        """The frames that the Refiner will see. A video that is past any limit is refused here, before any work."""
+        frames = KeyFrames(video, fps, self.config.fps, self.config.size, texts)
+        self.check_size(len(frames.indices), self.config.tracks)
+        Spill.check_room(len(frames.indices) * self.backbone.segmenter.mask_values(frames.size))
+        return frames
+
+    def watch(self, frames: KeyFrames, language: Language) -> tuple[Sightings, Spill]:
+        """§3.1 on a whole video: its tokens, and its mask features."""
+
+        def look(pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            tokens, places, mask_features = self.backbone([pixels], language)
+            return tokens[:, :, -1].float(), places, mask_features
+
+        (tokens, places), mask_features = look_through(frames, look, language.words.device)
+        return Sightings.of(tokens, places, frames.times[None].to(tokens.device)), mask_features
+
+    def choose(self, referred: Referred, one_target: bool = False) -> list[Tensor]:
+        """For each text, the [q, t, c] mask vectors of the last layer's queries that found something."""
+        logits, vectors = referred.logits[-1].float(), referred.mask_vectors[-1]
+        if one_target or self.config.one_target:
+            found = logits.argmax(-1, keepdim=True)
+        else:
+            found = logits.sigmoid() > self.config.threshold
+        return [own[kept] for own, kept in zip(vectors, found)]
+
+    def masks(self, frames: KeyFrames, vectors: list[Tensor], mask_features: Spill) -> LazyMasks:
+        between_key_frames = inference(self)(self.backbone.segmenter.mask_features)
+        return LazyMasks(frames, vectors, mask_features, between_key_frames, mask_logits)
+
+    def save(self, folder: str | Path, replace: bool = False) -> None:
+        model_files.save(Path(folder), "rvos", self.config, self, self.backbone.segmenter, replace)
 
 
 class Span(NamedTuple):
@@ -87,175 +234,72 @@ class Span(NamedTuple):
     score: float
 
 
-class PlannerRefiner(nn.Module):
-    """What both tasks share: the Planner, the language backbone and the Refiner."""
-
-    def __init__(self, config: Config, dim: int) -> None:
-        super().__init__()
-        if dim % config.heads:
-            raise InputError(f"{config.heads} heads cannot share {dim} channels")
-        self.config = config
-        self.planner = Planner(config.parser)
-        self.language = LanguageBackbone(dim, config.dropout)
-        self.refiner = VARIANTS[config.variant](dim, config.heads, config.expansion)
-        work_in_pieces(self.refiner)
-        self.known: dict[str, Phrases] = {}
-
-    def plan(self, texts: Sequence[str]) -> list[list[SubPrompt]]:
-        if self.config.variant == "no-planner":
-            return [[SubPrompt(tuple(split_words(text)), (), ())] for text in texts]
-        return self.planner.plan_many(texts)  # Eq. 1
-
-    def read(self, texts: Sequence[str]) -> list[Phrases]:
-        new = [text for text in dict.fromkeys(texts) if text not in self.known]
-        fresh = dict(zip(new, encode_plans(self.plan(new)))) if new else {}
-        return [self.known.get(text) or fresh[text] for text in texts]
-
-    def remember(self, texts: Sequence[str]) -> None:
-        """Parse and encode texts now, once, for all later calls."""
-        for some in in_batches([text for text in texts if text not in self.known], "reading texts"):
-            self.known.update(zip(some, self.read(some)))
-
-    def refine(self, tokens: Tensor, language: Language) -> Tensor:
-        return self.refiner(tokens, language.nouns, language.verbs, language.num_steps)  # Eq. 2-4
-
-    def save(self, folder: str | Path, replace: bool = False) -> None:
-        model_files.save(self, self.config, Path(folder), replace)
-
-
-class RVOS(PlannerRefiner):
-    config: RVOSConfig
-
-    def __init__(self, config: RVOSConfig, segmenter: Segmenter) -> None:
-        super().__init__(config, dim := segmenter.dim)
-        segmenter.check(config.size, config.tracks)
-        self.backbone = ObjectBackbone(segmenter, config.heads, config.language_at_queries)
-        self.motion = Motion(dim)
-        self.head = RVOSHead(
-            dim, segmenter.mask_dim, config.heads, config.video_queries, config.decoder_layers, config.expansion
-        )
-        use_onednn(self)
-
-    def track(self, tokens: Tensor, places: Tensor, times: Tensor, expressions: int) -> Tracks:
-        """The last layer's [(v t), e, n, c] tokens and their places, at [v, t] times -> tracks for each expression."""
-        tokens, places = (rearrange(x, "(v t) e n c -> (v e) t n c", v=len(times)) for x in (tokens, places))
-        copies = len(times) * expressions // len(tokens)  # without language at the queries, expressions share tracks
-        times = repeat(times, "v t -> (v e) t", e=expressions // copies)
-        order = send(follow(tokens, places, times, self.config.tracks), tokens.device)[..., None]
-        tokens, places = tokens.take_along_dim(order, dim=2), places.take_along_dim(order, dim=2)
-        tracks = tokens + self.motion(places, times), self.backbone.segmenter.mask_vectors(tokens), places[..., 3]
-        return Tracks(*(repeat(x, "b ... -> (b copies) ...", copies=copies) for x in tracks))
-
-    def forward(self, batch: ClipBatch) -> dict[str, Tensor]:
-        """The terms of L_RVOS = λf·Lf + λv·Lv, with one value for each expression."""
-        (v, e), segmenter = batch.masks.shape[:2], self.backbone.segmenter
-        language = self.language(self.read(batch.texts))
-        objects = self.backbone(batch.features, language, v, batch.stages_done)
-        tracks = self.track(objects.tokens[:, :, -1], objects.places, batch.times, e)
-        referred = self.head(self.refine(tracks.tokens, language), tracks, language)
-
-        mask_features = rearrange(objects.mask_features, "(v t) c h w -> v t c h w", v=v)
-        points = sample_points(mask_features, batch.masks, batch.labelled, self.config.points)
-        logits, vectors = (rearrange(x, "k (v e) ... -> k v e ...", v=v) for x in referred)
-        losses = {"video": self.config.video_weight * video_loss(logits, vectors, points)}
-        if objects.tokens.requires_grad:
-            tokens = repeat(objects.tokens.expand(-1, e, -1, -1, -1), "(v t) e k n c -> k v e t n c", v=v)
-            per_frame = frame_loss(segmenter.objectness(tokens), segmenter.mask_vectors(tokens), points)
-            losses["frame"] = self.config.frame_weight * per_frame
-        return losses
-
-    def watch(self, frames: KeyFrames, language: Language) -> tuple[Tensor, Tensor, Spill]:
-        """One pass over a video: its [t, e, n, c] tokens, their places, and its mask features, which wait on disk."""
-        tokens, places, mask_features = [], [], Spill(len(frames.times))
-        for chunk in frames.chunks(self.language.standardise.mean.device):
-            objects = self.backbone([chunk], language)
-            tokens.append(objects.tokens[:, :, -1].float().clone())
-            places.append(objects.places)
-            mask_features.extend(objects.mask_features)
-        return torch.cat(tokens), torch.cat(places), mask_features
-
-    def choose(self, referred: Referred, one_target: bool) -> list[Tensor]:
-        """For each expression, the [q, t, c] mask vectors of the queries that found something."""
-        chances = referred.logits[-1].float().sigmoid()
-        found = chances == chances.amax(-1, keepdim=True) if one_target else chances > self.config.threshold
-        return [vectors[kept] for vectors, kept in zip(referred.mask_vectors[-1], found)]
-
-    def masks(self, frames: KeyFrames, vectors: list[Tensor], mask_features: Spill) -> LazyMasks:
-        @inference(self)
-        def between_key_frames(chunk: Tensor) -> Tensor:
-            return self.backbone.segmenter.decode_pixels(self.backbone.segmenter.encode_frames([chunk]))[-1]
-
-        return LazyMasks(frames, vectors, mask_features, between_key_frames, mask_logits)
-
-    def segment(
-        self, video: Any, texts: Sequence[str], fps: float | None = None, one_target: bool = False
-    ) -> LazyMasks:
-        """A lazy sequence with one boolean [texts, h, w] array for each frame of a file, a folder or an array."""
-        texts = as_texts(texts)
-        frames = KeyFrames(video, fps, self.config.fps, self.config.size, len(texts))
-        with inference(self):
-            phrases = self.read(texts)
-            tokens, places, mask_features = self.watch(frames, self.language(phrases))
-            times, vectors = frames.times[None].to(tokens.device), []
-            for some in in_chunks(len(texts), tokens[:, 0].numel(), tokens.device):
-                own = some if self.config.language_at_queries else slice(None)
-                language = self.language(phrases[some])
-                tracks = self.track(tokens[:, own], places[:, own], times, len(language.words))
-                referred = self.head(self.refine(tracks.tokens, language), tracks, language)
-                vectors += self.choose(referred, one_target or self.config.one_target)
-        return self.masks(frames, vectors, mask_features)
-
-
 class VTG(PlannerRefiner):
+    """Video temporal grounding: the span of time that a text describes."""
+
     config: VTGConfig
+    head: VTGHead
 
     def __init__(self, config: VTGConfig) -> None:
         super().__init__(config, config.dim)
         self.backbone = ClipBackbone(config.feature_shape, config.tokens, config.dim, config.dropout)
         self.head = VTGHead(config.dim, config.clips)
-        use_onednn(self)
+
+    @property
+    def spans(self) -> Tensor:
+        """The [s, 2] starts and ends that the head scores, in clips."""
+        return self.head.segments.spans
 
     def forward(self, batch: SpanBatch) -> dict[str, Tensor]:
-        """L_VTG, with one value for each query."""
-        language = self.language(self.read(batch.texts))
+        """L_VTG, [b]."""
+        language = self.read(batch.texts)
         tokens = self.backbone(batch.clips).index_select(0, batch.owners)
-        logits = self.head(self.refine(tokens, language), language, batch.seconds)
-        return {"spans": scaled_iou_loss(logits, span_iou(self.head.spans / self.config.clips, batch.spans))}
-
-    def watch(self, features: Tensor) -> Tensor:
-        """One video's [rows, ...] features -> [1, t, n, c] tokens."""
-        return self.backbone(pool_clips(features, self.config.clips)[None])
-
-    def score_spans(self, features: Tensor, duration: float, texts: Sequence[str]) -> Tensor:
-        """[rows, ...] features -> [texts, s] scores from 0 to 1, one for each of `self.head.spans`."""
-        with inference(self):
-            phrases, scores = self.read(texts), []
-            tokens = self.watch(features)
-            for some in in_chunks(len(texts), tokens.numel() + self.head.spans.numel() * 16, tokens.device):
-                language = self.language(phrases[some])
-                refined = self.refine(tokens.expand(len(language.words), -1, -1, -1), language)
-                scores.append(self.head(refined, language, tokens.new_full((len(refined),), duration)))
-            return torch.cat(scores).float().sigmoid()
-
-    def rank(self, scores: Tensor, duration: float, top: int = 5) -> list[list[Span]]:
-        if not 1 <= top <= 1000:
-            raise InputError(f"the number of spans for each text must be from 1 to 1,000, not {top}")
-        kept, indices = suppress(self.head.spans, scores, top)
-        seconds = self.head.spans[indices].double() * duration / self.config.clips
-        rows = torch.cat([seconds, kept[..., None]], dim=-1).tolist()
-        return [[Span(*span) for span in spans if span[2] >= 0] for spans in rows]
+        logits = self.answer(Clips(tokens, batch.seconds), language)
+        return {"spans": scaled_iou_loss(logits, span_iou(self.spans / self.config.clips, batch.spans))}
 
     def ground(
         self, source: Any, texts: Sequence[str], duration: float | None = None, top: int = 5
     ) -> list[list[Span]]:
         """For each text, the `top` spans of a video or its features, best first. An array needs its `duration`."""
         texts = as_texts(texts)
-        features, duration = clip_features(source, duration, self.config.feature_shape, self.config.extractor)
+        features, duration = self.features(source, duration)
         return self.rank(self.score_spans(features, duration, texts), duration, top)
+
+    def features(self, source: Any, duration: float | None, name: str | None = None) -> tuple[Tensor, float]:
+        """The [rows, ...] features and the duration of an array, of a file's video `name`, or of a video itself."""
+        from pr_support.pretrained.extraction import clip_features
+
+        return clip_features(source, duration, self.config.feature_shape, self.config.extractor, name)
+
+    def watch(self, features: Tensor, duration: float) -> Clips:
+        """§3.1 on one video's features."""
+        tokens = self.backbone(pool_clips(features, self.config.clips)[None])
+        self.check_size(*tokens.shape[1:3])
+        return Clips(tokens, tokens.new_full((1,), duration))
+
+    def score_spans(self, features: Tensor, duration: float, texts: Sequence[str]) -> Tensor:
+        """[texts, s] scores from 0 to 1."""
+        with inference(self):
+            logits = in_chunks(
+                self.answer, self.watch(features, duration), self.read(texts), self.spans.numel() * self.config.dim
+            )
+            return torch.stack(logits).float().sigmoid()
+
+    def rank(self, scores: Tensor, duration: float, top: int = 5) -> list[list[Span]]:
+        if not 1 <= top <= 1000:
+            raise InputError(f"the number of spans for each text must be from 1 to 1,000, not {top}")
+        kept, indices = suppress(self.spans, scores, top)
+        seconds = self.spans[indices].double() * duration / self.config.clips
+        rows = torch.cat([seconds, kept[..., None]], dim=-1).tolist()
+        return [[Span(start, end, score) for start, end, score in spans if score >= 0] for spans in rows]
+
+    def save(self, folder: str | Path, replace: bool = False) -> None:
+        model_files.save(Path(folder), "vtg", self.config, self, None, replace)
 
 
 def load(folder: str | Path, task: str | None = None) -> Any:
     """The RVOS or VTG model that a training run saved, on the GPU if there is one. `task` insists on one of the two."""
     saved = model_files.Saved(Path(folder), task)
     model = RVOS(saved.config(RVOSConfig), saved.segmenter()) if saved.task == "rvos" else VTG(saved.config(VTGConfig))
-    return saved.fill(model).to(default_device()).eval()
+    saved.fill(model)
+    return to_device(model).eval()

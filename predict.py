@@ -1,25 +1,39 @@
-"""Plan texts, and run a trained model on videos."""
+"""Plan texts, and run a trained model on videos.
+
+Each command imports what it needs only once it runs, so that --help and a mistyped flag are answered at once.
+"""
 
 import argparse
+import json
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pr_support import commands
 from pr_support.errors import InputError
+from pr_support.outputs import whole
+
+if TYPE_CHECKING:
+    from planner_refiner import RVOS, VTG
+
+VIDEOS_READ_AT_ONCE = 128  # enough texts to fill RoBERTa's batches; the vectors of a whole split would fill memory
 
 
 def arguments() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     subparsers = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, does: str, model: bool = True) -> argparse.ArgumentParser:
-        sub = subparsers.add_parser(name, help=does, description=does)
+    def command(function: Callable, does: str, model: bool = True) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(function.__name__, help=does, description=does)
+        sub.set_defaults(function=function)
         if model:
             sub.add_argument("--model", type=Path, required=True, help="the model/ folder of a training run")
+        sub.add_argument("--device", help="cpu, cuda or cuda:N; by default the GPU, if there is one")
         return sub
 
     fps, duration = "the rate of frames that come with none", "the video's length in seconds, if it was not recorded"
-    sub = command("plan", "split texts into (noun phrase, verb phrase) steps", model=False)
+    sub = command(plan, "split texts into (noun phrase, verb phrase) steps", model=False)
     sub.add_argument("texts", nargs="*", metavar="TEXT")
     sub.add_argument("--file", type=Path, help="a .txt file with a text on each line, or a split or its annotations")
     sub.add_argument("--parser", choices=["builtin", "benepar"], default="builtin")
@@ -28,13 +42,13 @@ def arguments() -> argparse.ArgumentParser:
     output.add_argument("--json", dest="as_json", action="store_true", help="print what score.py --by-steps reads")
     output.add_argument("--tree", action="store_true", help="draw each tree, with the chosen phrases marked")
 
-    sub = command("segment", "write each text's masks, and an overlay video")
+    sub = command(segment, "write each text's masks, and an overlay video")
     sub.add_argument("video", type=Path, metavar="VIDEO", help="a video file or a folder of frames")
     sub.add_argument("texts", nargs="+", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
     sub.add_argument("--fps", type=float, help=fps)
 
-    sub = command("ground", "print each text's best spans, in seconds")
+    sub = command(ground, "print each text's best spans, in seconds")
     sub.add_argument("source", type=Path, metavar="VIDEO_OR_FEATURES")
     sub.add_argument("texts", nargs="+", metavar="TEXT")
     sub.add_argument("--video", help="which video, in a file or folder that holds the features of several")
@@ -42,19 +56,19 @@ def arguments() -> argparse.ArgumentParser:
     sub.add_argument("--top", type=int, default=5, help="spans for each text")
     sub.add_argument("--out", type=Path, help="a new .png file, for a picture of the scores along the timeline")
 
-    sub = command("split", "predict a whole split, in its benchmark's submission format")
+    sub = command(split, "predict a whole split, in its benchmark's submission format")
     sub.add_argument("split", type=Path, metavar="SPLIT", help="a split's folder (RVOS) or annotation file (VTG)")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
     sub.add_argument("--features", type=Path, help="the videos' features (VTG)")
 
-    sub = command("explain", "draw, step by step, the attention and the prediction so far")
+    sub = command(explain, "draw, step by step, the attention and the prediction so far")
     sub.add_argument("source", type=Path, metavar="VIDEO", help="a video or, for VTG, its features")
     sub.add_argument("text", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
     sub.add_argument("--fps", type=float, help=f"{fps} (RVOS)")
     sub.add_argument("--duration", type=float, help=f"{duration} (VTG)")
 
-    sub = command("extract", "make features for train_vtg.py from videos", model=False)
+    sub = command(extract, "make features for train_vtg.py from videos", model=False)
     sub.add_argument("videos", type=Path, nargs="+", metavar="VIDEO")
     sub.add_argument("--out", type=Path, required=True, help="a new HDF5 file")
     sub.add_argument("--extractor", default="facebook/dinov2-small", help="an image backbone, or the C3D file's path")
@@ -62,25 +76,142 @@ def arguments() -> argparse.ArgumentParser:
     return parser
 
 
+def plan(texts: list[str], file: Path | None, parser: str, reading: str, as_json: bool, tree: bool) -> None:
+    from planner import Planner, decompose
+    from pr_support.datasets.texts import read_texts
+    from pr_support.parsing.drawing import draw_tree
+
+    if not (texts := texts + (read_texts(file) if file else [])):
+        raise InputError(f"{file} holds no text" if file else "give one or more texts, or a --file of them")
+    trees = Planner(parser).trees(texts)
+    plans = [decompose(parsed, reading) for parsed in trees]
+    if as_json:
+        steps = [[{"noun": step.noun, "verb": step.verb} for step in steps] for steps in plans]
+        return print(json.dumps([{"text": text, "steps": own} for text, own in zip(texts, steps)], indent=1))
+    for text, parsed, own in zip(texts, trees, plans):
+        print(" ".join(text.split()))
+        if tree:
+            print(draw_tree(parsed, own))
+        for number, step in enumerate(own, start=1):
+            print(f"  {number}. {step.noun or '-'} | {step.verb or '-'}")
+
+
+def segment(model: "RVOS", video: Path, texts: list[str], out: Path, fps: float | None) -> None:
+    from tqdm import tqdm
+
+    from pr_support.datasets.rvos.predictions import write_segmentation
+    from pr_support.video import open_video
+
+    opened = open_video(video, fps)
+    with whole(out) as draft:
+        masks = tqdm(model.segment(opened, texts), desc="writing", unit="frame", disable=None, delay=2)
+        absent = write_segmentation(draft, opened, texts, masks)
+    for text in absent:
+        print(f"nothing in the video matches {text!r}: its masks are empty")
+    print(f"wrote masks and overlay.mp4 to {out}")
+
+
+def ground(
+    model: "VTG", source: Path, texts: list[str], video: str | None, duration: float | None, top: int, out: Path | None
+) -> None:
+    if out is not None and (out.exists() or out.suffix.lower() != ".png"):
+        raise InputError(f"{out} {'already exists' if out.exists() else 'is no .png'}: --out names a new .png file")
+    features, duration = model.features(source, duration, video)
+    scores = model.score_spans(features, duration, texts)
+    for text, spans in zip(texts, model.rank(scores, duration, top)):
+        print(" ".join(text.split()))
+        for span in spans:
+            print(f"  {span.start:7.2f} s to {span.end:7.2f} s   score {span.score:.3f}")
+    if out is not None:
+        from pr_support.drawing.charts import Timeline, draw_timelines
+
+        rows = zip(texts, scores.cpu().numpy())
+        draw_timelines([Timeline(text, duration, model.spans.cpu().numpy(), row) for text, row in rows], out)
+
+
+def split(model: Any, split: Path, out: Path, features: Path | None) -> None:
+    if hasattr(model, "segment") == (features is not None):
+        raise InputError("--features goes with a model that grounds texts in time (VTG), and only with one")
+    with whole(out) as draft:
+        written = ground_split(model, split, draft, features) if features else segment_split(model, split, draft)
+    print(f"wrote {out / written.name}")
+
+
+def segment_split(model: "RVOS", folder: Path, out: Path) -> Path:
+    from tqdm import tqdm
+
+    from pr_support.datasets.rvos import read_split
+    from pr_support.datasets.rvos.predictions import write_submission
+    from pr_support.datasets.splits import texts_of
+
+    data = read_split(folder)
+    for video in data.videos:  # one that is past a limit should stop the command now, not hours into it
+        model.key_frames(video.video, len(video.texts))
+    model.remember(texts_of(data.videos))
+    with tqdm(total=len(data.videos), desc="segmenting", unit="video", disable=None) as bar:
+
+        def segment_one(video: Any) -> Any:
+            bar.update()
+            return model.segment(video.video, video.texts, one_target=data.always_one_target)
+
+        return write_submission(out, data, segment_one)
+
+
+def ground_split(model: "VTG", annotations: Path, out: Path, features: Path) -> Path:
+    from tqdm import tqdm
+
+    from pr_support.datasets.splits import texts_of
+    from pr_support.datasets.vtg import read_annotations
+    from pr_support.features import Features
+    from pr_support.pretrained.extraction import check_extractor
+    from pr_support.span_files import write_predictions
+
+    stored = Features(features)
+    check_extractor(stored.extractor, model.config.extractor, features)
+    videos, ranked = read_annotations(annotations, stored), dict[Any, Any]()
+    for index, video in enumerate(tqdm(videos, desc="grounding", unit="video", disable=None)):
+        if not index % VIDEOS_READ_AT_ONCE:
+            model.known.clear()
+            model.remember(texts_of(videos[index : index + VIDEOS_READ_AT_ONCE]))
+        spans = model.ground(stored[video.name], video.texts, video.duration, top=video.windows)
+        ranked.update(zip((query.id for query in video.queries), spans))
+    write_predictions(path := out / "predictions.jsonl", videos, ranked)
+    return path
+
+
+def explain(model: Any, source: Path, text: str, out: Path, fps: float | None, duration: float | None) -> None:
+    from explain import explain_masks, explain_spans
+
+    with whole(out) as draft:
+        if hasattr(model, "segment"):
+            explain_masks(model, source, text, draft / "explain.png", fps)
+        else:
+            explain_spans(model, source, text, draft / "explain.png", duration)
+    print(f"wrote {out / 'explain.png'}")
+
+
+def extract(videos: list[Path], out: Path, extractor: str, fps: float | None) -> None:
+    from pr_support.pretrained import extraction
+    from pr_support.video import open_video
+
+    opened = [open_video(video, fps) for video in videos]
+    extraction.extract(opened, out, extraction.Extractor(extractor))
+    print(f"wrote {out}")
+
+
 def dispatch() -> None:
-    options = vars(arguments().parse_args())  # before anything heavy is imported, so that --help is instant
-    name = options.pop("command")
+    options = vars(arguments().parse_args())
+    name, function = options.pop("command"), options.pop("function")
     if files := [text for text in options.get("texts", []) if Path(text).suffix and os.path.isfile(text)]:
         raise InputError(f"{files[0]} is a file, where a text belongs: give one video, or for plan use --file")
-    from pr_support import predictions
+    from pr_support.devices import choose_device
 
-    if name == "plan":
-        from planner import Planner, decompose
-
-        reading = options.pop("reading")
-        predictions.plan(Planner(options.pop("parser"), reading), lambda tree: decompose(tree, reading), **options)
-    elif name == "extract":
-        predictions.extract(**options)
-    else:
+    choose_device(options.pop("device"), mixed="model" in options)
+    if "model" in options:
         from planner_refiner import load
 
         options["model"] = load(options["model"], task={"segment": "rvos", "ground": "vtg"}.get(name))
-        getattr(predictions, name)(**options)
+    function(**options)
 
 
 def main() -> None:

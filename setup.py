@@ -13,6 +13,7 @@ setup(
     py_modules=[
         "backbones",
         "conformance",
+        "explain",
         "heads",
         "objectives",
         "planner",

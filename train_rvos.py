@@ -1,194 +1,155 @@
 """Train Planner-Refiner for referring video object segmentation (§5.1), then score it once on held-out videos."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import numpy as np
 import torch
-import tyro
+from torch.nn.utils import clip_grad_norm_
 
-from backbones import Phrases
 from planner_refiner import RVOS, RVOSConfig, load
 from pr_support import commands
 from pr_support.datasets import rvos, shapes
 from pr_support.datasets.masks import MaskVideo
-from pr_support.datasets.rvos.scoring import score_masks, summary
-from pr_support.datasets.splits import Splits
-from pr_support.devices import default_device, recompute
-from pr_support.drawing import charts as pictures
-from pr_support.errors import InputError
-from pr_support.pretrained.segmenters import SHAPES, UNUSED, start_segmenter
+from pr_support.datasets.rvos.scoring import ExpressionScore, score_video, summary
+from pr_support.datasets.splits import Splits, texts_of
+from pr_support.devices import choose_device, default_device, mixed_precision, recompute, to_device
+from pr_support.pretrained.segmenters import SHAPES, freeze, start_segmenter
 from pr_support.training import processes
-from pr_support.training.batches import BoundedCache
-from pr_support.training.clip_batches import ClipBatches
-from pr_support.training.flags import Flags
-from pr_support.training.loop import Training, train
-from pr_support.training.runs import Run
-from pr_support.video.lazy_masks import LazyMasks
+from pr_support.training.clip_batches import ClipBatches, ClipSettings
+from pr_support.training.flags import read_flags
+from pr_support.training.loop import Run, Score
+from pr_support.training.optimisers import Optimiser
 
-PresetName = Literal["toy", "small", "finetune", "paper"]
-Frozen = Literal["nothing", "backbone", "pixels", "segmenter"]
 FROZEN_STAGES = {"nothing": 0, "backbone": 1, "pixels": 2, "segmenter": 3}
 SWIN = "microsoft/swin-tiny-patch4-window7-224"
 MASK2FORMER = "facebook/mask2former-swin-tiny-coco-instance"
 
 
 @dataclass(frozen=True, kw_only=True)
-class RVOSTraining(Training):
-    segmenter: str = MASK2FORMER
+class RVOSSettings(ClipSettings):
+    """Train Planner-Refiner to segment the objects that a text means. Add --preset to see another's defaults."""
+
+    preset: str  # toy, small, finetune or paper. By default toy, or small with --data.
+    segmenter: str = MASK2FORMER  # the Mask2Former, or bare Swin, to start from: a Hub id or a folder
     queries: int = 20  # N_f
-    frozen: Frozen = "nothing"
-    frames: int = 6  # T
-    flip: bool = True
-
-
-class Preset(NamedTuple):
+    frozen: Literal["nothing", "backbone", "pixels", "segmenter"] = "nothing"
+    """What does not train: Swin; Swin and the pixel decoder; or all of Mask2Former."""
     model: RVOSConfig
-    training: RVOSTraining
 
 
 # fmt: off
-PRESETS = {
-    "toy": Preset(
-        RVOSConfig(heads=4, expansion=2, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1,
-                   decoder_layers=1, points=256),
-        RVOSTraining(iterations=500, learning_rate=4e-3, muon=True, batch=16, texts=4, micro_batch=16,
-                     segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False),
+PRESETS = {settings.preset: settings for settings in [
+    RVOSSettings(
+        preset="toy", iterations=500, learning_rate=4e-3, muon=True, batch=16, texts=4, micro_batch=16,
+        segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False,
+        model=RVOSConfig(heads=4, expansion=2, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1,
+                         decoder_layers=1, points=256),
     ),
-    "small": Preset(
-        RVOSConfig(heads=4, expansion=2, size=(288, 384), tracks=6, video_queries=4, decoder_layers=1, points=2048),
-        RVOSTraining(iterations=1800, epochs=3, learning_rate=1e-3, batch=2, texts=8, micro_batch=2,
-                     segmenter=SWIN, queries=6, frozen="backbone", frames=3),
+    RVOSSettings(
+        preset="small", iterations=1800, epochs=3, learning_rate=1e-3, batch=2, texts=8, micro_batch=2,
+        segmenter=SWIN, queries=6, frozen="backbone", frames=3,
+        model=RVOSConfig(heads=4, expansion=2, size=(288, 384), tracks=6, video_queries=4, decoder_layers=1,
+                         points=2048),
     ),
-    "finetune": Preset(
-        RVOSConfig(),
-        RVOSTraining(iterations=2000, epochs=10, learning_rate=1e-4, batch=4, texts=8, micro_batch=1,
-                     frozen="pixels", workers=4, cache_gb=8),
+    RVOSSettings(
+        preset="finetune", iterations=2000, epochs=10, learning_rate=1e-4, batch=4, texts=8, micro_batch=1,
+        frozen="pixels", workers=4, cache_gb=8, model=RVOSConfig(),
     ),
-    "paper": Preset(
-        RVOSConfig(parser="benepar"),
-        RVOSTraining(iterations=50_000, learning_rate=1e-5, batch=8, texts=8, micro_batch=1,
-                     clip_norm=0.01, drop_at=0.8, workers=4),
+    RVOSSettings(  # §5.1, and LMPM where the paper follows it
+        preset="paper", iterations=50_000, learning_rate=1e-5, batch=8, texts=8, micro_batch=1, clip_norm=0.01,
+        drop_at=0.8, augment=True, workers=4, model=RVOSConfig(parser="benepar", reading="prose"),
     ),
-}
+]}
 # fmt: on
 
 
-@dataclass(frozen=True)
-class RVOSFlags(Flags):
-    """Train Planner-Refiner to segment the objects that a text refers to."""
-
-    preset: PresetName | None = None
-    """By default toy, or small with --data."""
-    segmenter: str | None = None
-    """The Mask2Former, or bare Swin, to start from: a Hub id or a folder."""
-    frozen: Frozen | None = None
-    """What does not train: Swin; Swin and the pixel decoder; or all of Mask2Former."""
-    fps: float | None = None
-    """The rate at which the model sees videos. Frames that come with no rate are taken to be at it."""
-
-
-@dataclass
-class Shared:
-    """What runs that differ only in variant and seed can pass on to each other."""
-
-    splits: Splits
-    phrases: dict[str, Phrases] = field(default_factory=dict)
-    features: BoundedCache | None = None
+def train(model: RVOS, batches: ClipBatches, run: Run, validate: Score = dict) -> None:
+    optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)
+    shared = processes.shared(model)  # the model itself, unless torchrun started several processes
+    for parts in run.iterations(shared, optimiser, batches, validate):
+        for batch in parts:  # their gradients add up
+            with mixed_precision(default_device()):
+                losses = shared(batch)  # RVOS.forward: λv·Lv and λf·Lf, for each text
+            loss = sum(term.sum() for term in losses.values()) / batch.texts_in_iteration
+            loss.backward()
+            run.record(losses)
+        clip_grad_norm_(model.parameters(), run.settings.clip_norm)
+        optimiser.step()
+        optimiser.zero_grad()
 
 
-def read_data(flags: RVOSFlags) -> Splits:
-    if flags.data is None:
-        training = shapes.generate("train", 1200, takes=3).videos
-        return Splits(training, shapes.generate("validation", 12).videos, shapes.generate("test", 100).videos)
-    splits = rvos.read_splits(flags.data)
-    for split in splits:
-        rvos.check(split)
-    return splits
+def score(model: RVOS, video: MaskVideo) -> list[ExpressionScore]:
+    return score_video(video, model.segment(video.video, video.texts).at(video.labelled))
 
 
-def start_model(flags: RVOSFlags, config: RVOSConfig, settings: RVOSTraining) -> RVOS:
-    if flags.init is None:
-        decoders_train = FROZEN_STAGES[settings.frozen] < 2
-        return RVOS(flags.over(config), start_segmenter(settings.segmenter, settings.queries, decoders_train))
-    if flags.segmenter:
-        raise InputError(f"--init {flags.init} brings its own segmenter: leave out --segmenter")
-    return flags.adopt(load(flags.init, "rvos"))
+def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
+    return summary(processes.share_out(partial(score, model), videos)) if videos else {}
 
 
-def prepare(model: RVOS, videos: Sequence[MaskVideo], settings: RVOSTraining) -> ClipBatches:
+def read_data(settings: RVOSSettings) -> Splits[MaskVideo]:
+    if settings.data:
+        return rvos.read_splits(settings.data)
+    training = shapes.generate("train", 1200, takes=3).videos
+    return Splits(training, shapes.generate("validation", 12).videos, shapes.generate("test", 100).videos)
+
+
+def start_model(settings: RVOSSettings, splits: Splits[MaskVideo]) -> RVOS:
+    torch.manual_seed(settings.seed)
+    if settings.init:
+        model = load(settings.init, "rvos")
+    else:
+        decoders_train = FROZEN_STAGES[settings.frozen] < FROZEN_STAGES["pixels"]
+        model = to_device(RVOS(settings.model, start_segmenter(settings.segmenter, settings.queries, decoders_train)))
+    model.config = replace(settings.model, one_target=splits.always_one_target)
+    return model
+
+
+def prepare(model: RVOS, videos: Sequence[MaskVideo], settings: RVOSSettings) -> ClipBatches:
     """Freeze what should not train, and return batches that have already passed through it."""
-    segmenter, frozen = model.backbone.segmenter, FROZEN_STAGES[settings.frozen]
-    model.to(default_device()).train()
-    for part in [segmenter.swin, segmenter.pixel_decoder, segmenter][:frozen]:
-        part.requires_grad_(False).eval()
-    for name, weight in segmenter.named_parameters():
-        weight.requires_grad &= not re.search(UNUSED, name)
+    segmenter, frozen = model.train().backbone.segmenter, FROZEN_STAGES[settings.frozen]
+    freeze(segmenter, frozen)
     if settings.checkpointing:
         for stage in ("encode_frames", "decode_pixels", "decode_queries")[min(frozen, 2) :]:
             recompute(segmenter, stage)
         recompute(model.refiner, "step")
-    return ClipBatches(videos, model.config, settings, model.backbone.stages()[:frozen], default_device())
+    return ClipBatches(videos, settings, model.backbone.stages()[:frozen])
 
 
-def segment(model: RVOS, video: MaskVideo) -> LazyMasks:
-    return model.segment(video.video, [expression.text for expression in video.expressions])
+def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo], run: Run) -> None:
+    # Whatever is wrong with the data should show now, not after the last step.
+    everything, shown = [video for videos in splits for video in videos], splits.test or batches.videos
+    model.check_size(batches.settings.frames, model.config.tracks)
+    for video in [*splits.validation, *shown] if run.settings.iterations else []:
+        model.key_frames(video.video, len(video.texts))
+    labels = rvos.check(everything) if run.settings.data else "generated"
+    model.remember(texts_of(everything))
+    if not run.settings.init:
+        model.language.fit([model.known[text] for text in texts_of(splits.train)])
+
+    run.start(splits, labels, partial(rvos.preview, splits.train))
+    train(model, batches, run, validate=partial(evaluate, model, splits.validation))
+    draw = partial(rvos.preview, shown, predict=lambda video: model.segment(video.video, video.texts))
+    run.finish(model.save, partial(evaluate, model, splits.test), draw)
 
 
-def labelled_masks(model: RVOS, video: MaskVideo) -> Iterator[np.ndarray]:
-    return segment(model, video).at(video.labelled)
-
-
-def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
-    def score(some: Sequence[MaskVideo]) -> tuple[dict[str, float], int]:
-        results = score_masks(some, partial(labelled_masks, model))
-        return summary(results), len(results)
-
-    return processes.mean_scores(videos, score) if videos else {}
-
-
-def run_training(flags: RVOSFlags, shared: Shared | None = None) -> None:
-    preset = flags.preset or ("small" if flags.data else "toy")
-    config, settings = PRESETS[preset].model, flags.over(PRESETS[preset].training)
-    run = Run(flags.out, flags.resume, flags.deciding(settings), prefix=f"rvos-{preset}")
-    if run.finished:
-        return print(f"{run.folder} has already finished")
-    if preset == "small" and torch.cuda.is_available():
+def run_training(settings: RVOSSettings) -> None:
+    on_gpu = choose_device(settings.device).type == "cuda"
+    if on_gpu and settings.preset == "small":
         print("the small preset is sized for a CPU; on this GPU, --preset finetune trains the paper's model")
-
-    shared = shared or Shared(read_data(flags))
-    splits = shared.splits
-    torch.manual_seed(settings.seed)
-    model = start_model(flags, config, settings)
-    model.config = replace(model.config, one_target=splits.always_one_target)
-    batches = prepare(model, splits.train, settings)
-    model.known, batches.cache = shared.phrases, shared.features or batches.cache
-    shared.features = batches.cache
-    texts = [[e.text for video in split for e in video.expressions] for split in splits]
-    model.remember(texts[0] + texts[1] + texts[2])
-    if flags.init is None:
-        model.language.fit(model.read(texts[0]))
-
-    run.start(layout=splits.layout, number_of_texts=[len(own) for own in texts])
-    if flags.data and run.writes:
-        rvos.preview(splits.train, run.folder / "labels.png")
-    if settings.iterations:
-        train(model, batches, settings, run, partial(evaluate, model, splits.validation))
-    if run.writes:
-        model.save(run.folder / "model", replace=True)
-    scores = evaluate(model, splits.test) if settings.iterations else {}
-    if run.writes and settings.iterations:
-        pictures.draw_losses(run.records(), "J&F", run.folder / "losses.png")
-        rvos.preview(splits.test or batches.videos, run.folder / "predictions.png", partial(segment, model))
-    run.finish(scores)
+    if not on_gpu and settings.preset in ("finetune", "paper"):
+        print(f"the {settings.preset} preset is sized for a GPU, and this is a CPU: --preset small is far quicker")
+    with processes.joined():
+        if (run := Run(settings, "rvos")).finished:
+            return print(f"{run.path} has already finished")
+        splits = read_data(settings)
+        model = start_model(settings, splits)
+        train_and_score(model, prepare(model, splits.train, settings), splits, run)
 
 
 def main() -> None:
-    with processes.joined():
-        commands.run(lambda: run_training(tyro.cli(RVOSFlags)))
+    commands.run(lambda: run_training(read_flags(PRESETS, "rvos")))
 
 
 if __name__ == "__main__":

@@ -6,156 +6,149 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
 
 import torch
-import tyro
-from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
 
 from backbones import pool_clips
 from planner_refiner import VTG, VTGConfig, load
 from pr_support import commands
 from pr_support.datasets import events, vtg
-from pr_support.datasets.splits import PARTS, Splits
+from pr_support.datasets.splits import Splits, texts_of
 from pr_support.datasets.vtg import SpanVideo
-from pr_support.devices import default_device, recompute
-from pr_support.drawing import charts as pictures
+from pr_support.devices import choose_device, default_device, mixed_precision, recompute, to_device
+from pr_support.drawing.charts import Timeline, draw_timelines
 from pr_support.errors import InputError
 from pr_support.features import Features
-from pr_support.metrics import span_scores
 from pr_support.pretrained.extraction import check_extractor
 from pr_support.training import processes
-from pr_support.training.flags import Flags
-from pr_support.training.loop import Training, train
-from pr_support.training.runs import Run
-from pr_support.training.span_batches import SpanBatches, count_rows
+from pr_support.training.flags import read_flags
+from pr_support.training.loop import Run, Score
+from pr_support.training.optimisers import Optimiser
+from pr_support.training.settings import Settings, Switch
+from pr_support.training.span_batches import Rows, SpanBatches, Survey, survey
+
+TIMELINES_DRAWN = 6
 
 
-class Preset(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class VTGSettings(Settings):
+    """Train Planner-Refiner to find the span that a text describes. Add --preset to see another's defaults."""
+
+    preset: str  # toy, small or paper. By default toy, or small with --data.
+    features: Path | None = None  # the videos' features: one HDF5 file, or a folder of .npy or .npz files
+    fit_clips: Switch = False  # take fewer clips if the median video has fewer rows. Giving --clips turns it off.
     model: VTGConfig
-    training: Training
 
 
 # fmt: off
-PRESETS = {
-    "toy": Preset(
-        VTGConfig(clips=32, tokens=2, dim=48),
-        Training(iterations=600, learning_rate=3e-3, batch=12, texts=4, micro_batch=12),
+PRESETS = {settings.preset: settings for settings in [
+    VTGSettings(
+        preset="toy", iterations=600, learning_rate=3e-3, batch=12, texts=4, micro_batch=12,
+        model=VTGConfig(clips=32, tokens=2, dim=48),
     ),
-    "small": Preset(
-        VTGConfig(clips=128, tokens=2, dim=32, dropout=0.5),
-        Training(iterations=250, epochs=5, learning_rate=2e-3, batch=16, texts=4, micro_batch=16),
+    VTGSettings(
+        preset="small", iterations=250, epochs=5, learning_rate=2e-3, batch=16, texts=4, micro_batch=16,
+        fit_clips=True, model=VTGConfig(clips=128, tokens=2, dim=32, dropout=0.5),
     ),
-    "paper": Preset(
-        VTGConfig(parser="benepar"),
-        Training(iterations=15_000, learning_rate=1e-4, batch=64, texts=1, micro_batch=1,
-                 weight_decay=0.0, clip_norm=math.inf, drop_at=1.0, checkpointing=True),
+    VTGSettings(  # §5.2
+        preset="paper", iterations=15_000, learning_rate=1e-4, batch=64, texts=1, micro_batch=1, weight_decay=0.0,
+        clip_norm=math.inf, drop_at=1.0, checkpointing=True, model=VTGConfig(parser="benepar", reading="prose"),
     ),
-}
+]}
 # fmt: on
 
 
-@dataclass(frozen=True)
-class VTGFlags(Flags):
-    """Train Planner-Refiner to find the span of a video that a text describes."""
-
-    preset: Literal["toy", "small", "paper"] | None = None
-    """By default toy, or small with --data."""
-    features: Path | None = None
-    """The videos' features: one HDF5 file, or a folder of .npy or .npz files."""
-    clips: int | None = None
-    """T, the clips that each video is pooled to. Spans start and end between them."""
-
-
-def read_data(flags: VTGFlags) -> tuple[Splits, Any]:
-    """The videos of each split, and their features by name."""
-    if flags.data and flags.features:
-        return vtg.read_splits(flags.data, stored := Features(flags.features)), stored
-    if flags.data or flags.features:
-        raise InputError("--data and --features go together; `predict.py extract` makes features from videos")
-    videos, parts = zip(*map(events.generate, PARTS, (400, 24, 100)))
-    return Splits(*videos), {name: rows for part in parts for name, rows in part.items()}
+def train(model: VTG, batches: SpanBatches, run: Run, validate: Score = dict) -> None:
+    optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)
+    shared = processes.shared(model)  # the model itself, unless torchrun started several processes
+    for parts in run.iterations(shared, optimiser, batches, validate):
+        for batch in parts:  # their gradients add up
+            with mixed_precision(default_device()):
+                losses = shared(batch)  # VTG.forward: L_VTG, for each text
+            loss = losses["spans"].sum() / batch.texts_in_iteration
+            loss.backward()
+            run.record(losses)
+        clip_grad_norm_(model.parameters(), run.settings.clip_norm)
+        optimiser.step()
+        optimiser.zero_grad()
 
 
-def start_model(flags: VTGFlags, preset: str, splits: Splits, features: Any) -> VTG:
-    shape, rows = count_rows(features, [video.name for videos in splits for video in videos])
-    extractor = getattr(features, "extractor", None)
-    if flags.init is None:
-        config = replace(PRESETS[preset].model, feature_shape=shape, extractor=extractor)
-        if preset == "small":  # more clips than rows would only repeat them
-            config = replace(config, clips=min(config.clips, 16 * math.ceil(statistics.median(rows) / 16)))
-        return VTG(flags.over(config))
-    model = load(flags.init, "vtg")
-    check_extractor(extractor, model.config.extractor, flags.features)
-    if shape != model.config.feature_shape:
-        raise InputError(f"{flags.init} reads features of shape {model.config.feature_shape}, and these have {shape}")
-    if flags.clips not in (None, model.config.clips):
-        raise InputError(f"--init {flags.init} keeps its {model.config.clips} clips: leave out --clips")
-    return flags.adopt(model)
+def evaluate(model: VTG, videos: Sequence[SpanVideo], features: Rows) -> dict[str, float]:
+    def ground(video: SpanVideo) -> list:
+        ranked = model.ground(features[video.name], video.texts, video.duration)
+        return [(query.id, spans) for query, spans in zip(video.queries, ranked)]
+
+    return vtg.score(videos, dict(processes.share_out(ground, videos))) if videos else {}
 
 
-def pooled(features: Any, clips: int, name: str) -> Tensor:
-    return pool_clips(torch.from_numpy(features[name]), clips)
-
-
-def evaluate(model: VTG, videos: Sequence[SpanVideo], features: Any) -> dict[str, float]:
-    def score(some: Sequence[SpanVideo]) -> tuple[dict[str, float], int]:
-        ranked = [model.ground(features[v.name], [query.text for query in v.queries], v.duration) for v in some]
-        truths = [query.spans for video in some for query in video.queries]
-        return span_scores([spans for video in ranked for spans in video], truths), len(truths)
-
-    return processes.mean_scores(videos, score) if videos else {}
-
-
-def draw_predictions(model: VTG, videos: Sequence[SpanVideo], features: Any, path: Path) -> None:
-    shown, rows = [(v, query) for v in videos[:6] for query in v.queries[: 6 // len(videos[:6])]], []
-    for video, query in shown:
-        scores = model.score_spans(torch.from_numpy(features[video.name]), video.duration, [query.text])
-        rows.append(
-            pictures.Timeline(
-                query.text, video.duration, model.head.spans.cpu().numpy(), scores[0].cpu().numpy(), query.spans
+def draw_predictions(model: VTG, videos: Sequence[SpanVideo], features: Rows, path: Path) -> None:
+    videos, timelines = videos[:TIMELINES_DRAWN], []
+    for video in videos:
+        for query in video.queries[: TIMELINES_DRAWN // len(videos)]:
+            (scores,) = model.score_spans(torch.from_numpy(features[video.name]), video.duration, [query.text]).cpu()
+            timelines.append(
+                Timeline(query.text, video.duration, model.spans.cpu().numpy(), scores.numpy(), query.spans)
             )
-        )
-    pictures.draw_timelines(rows, path)
+    draw_timelines(timelines, path)
 
 
-def run_training(flags: VTGFlags) -> None:
-    preset = flags.preset or ("small" if flags.data else "toy")
-    settings = flags.over(PRESETS[preset].training)
-    run = Run(flags.out, flags.resume, flags.deciding(settings), prefix=f"vtg-{preset}")
-    if run.finished:
-        return print(f"{run.folder} has already finished")
+def read_data(settings: VTGSettings) -> tuple[Splits[SpanVideo], Rows]:
+    if settings.data and settings.features:
+        features = Features(settings.features)
+        return vtg.read_splits(settings.data, features), features
+    if settings.data or settings.features:
+        raise InputError("--data and --features go together; `predict.py extract` makes features from videos")
+    parts = [events.generate("train", 400), events.generate("validation", 24), events.generate("test", 100)]
+    return Splits(*(videos for videos, _ in parts)), {name: rows for _, own in parts for name, rows in own.items()}
 
-    splits, features = read_data(flags)
+
+def start_model(settings: VTGSettings, found: Survey) -> VTG:
     torch.manual_seed(settings.seed)
-    model = start_model(flags, preset, splits, features).to(default_device()).train()
-    batches = SpanBatches(splits.train, partial(pooled, features, model.config.clips), settings, default_device())
-    texts = [[query.text for video in videos for query in video.queries] for videos in splits]
-    model.remember(texts[0] + texts[1] + texts[2])
-    if flags.init is None:
-        model.language.fit(model.read(texts[0]))
-        some = splits.train[:: len(splits.train) // 200 + 1]
-        model.backbone.standardise.fit(torch.cat([batches.pooled(v.name)[::4].flatten(0, -2) for v in some]))
+    config = replace(settings.model, feature_shape=found.shape, extractor=found.extractor)
+    if not settings.init:
+        if settings.fit_clips:  # more clips than rows would only repeat them
+            config = replace(config, clips=min(config.clips, 16 * math.ceil(statistics.median(found.rows) / 16)))
+        return to_device(VTG(config))
+    model = load(settings.init, "vtg")
+    check_extractor(found.extractor, model.config.extractor, settings.features)
+    if found.shape != (expected := model.config.feature_shape):
+        raise InputError(f"{settings.init} reads features of shape {expected}, and these have {found.shape}")
+    model.config = config
+    return model
+
+
+def prepare(model: VTG, videos: Sequence[SpanVideo], features: Rows, settings: VTGSettings) -> SpanBatches:
+    model.train().watch(torch.from_numpy(features[videos[0].name]), videos[0].duration)  # refuses sizes past the limit
     if settings.checkpointing:
         recompute(model.refiner, "step")
+    return SpanBatches(videos, features, partial(pool_clips, clips=model.config.clips), settings)
 
-    run.start(number_of_texts=[len(own) for own in texts])
-    if flags.data and run.writes:
-        vtg.preview(splits.train, run.folder / "labels.png")
-    if settings.iterations:
-        train(model, batches, settings, run, partial(evaluate, model, splits.validation, features))
-    if run.writes:
-        model.save(run.folder / "model", replace=True)
-    scores = evaluate(model, splits.test, features) if settings.iterations else {}
-    if run.writes and settings.iterations:
-        pictures.draw_losses(run.records(), "R1@0.5", run.folder / "losses.png")
-        draw_predictions(model, splits.test or splits.train, features, run.folder / "predictions.png")
-    run.finish(scores)
+
+def run_training(settings: VTGSettings) -> None:
+    if choose_device(settings.device).type == "cpu" and settings.preset == "paper":
+        print("the paper preset is sized for a GPU, and this is a CPU: --preset small is far quicker")
+    with processes.joined():
+        if (run := Run(settings, "vtg")).finished:
+            return print(f"{run.path} has already finished")
+        splits, features = read_data(settings)
+        everything = [video for videos in splits for video in videos]
+        found = survey(everything, features)
+        model = start_model(settings, found)
+        batches = prepare(model, splits.train, features, settings)
+        model.remember(texts_of(everything))
+        if not settings.init:
+            model.language.fit([model.known[text] for text in texts_of(splits.train)])
+            model.backbone.standardise.fit(batches.some_clips())
+
+        run.start(splits, found.digest, partial(vtg.preview, splits.train))
+        train(model, batches, run, validate=partial(evaluate, model, splits.validation, features))
+        draw = partial(draw_predictions, model, splits.test or splits.train, features)
+        run.finish(model.save, partial(evaluate, model, splits.test, features), draw)
 
 
 def main() -> None:
-    with processes.joined():
-        commands.run(lambda: run_training(tyro.cli(VTGFlags)))
+    commands.run(lambda: run_training(read_flags(PRESETS, "vtg")))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from backbones import encode_plans
+from backbones import Sightings, encode_plans
 from heads import mask_logits
 from planner_refiner import RVOS, RVOSConfig, load
 from pr_support.datasets import shapes
@@ -40,7 +40,7 @@ def walk(model: RVOS) -> None:
     objects = model.backbone([pixels], language)
     show("mask features", "t c h w", objects.mask_features)
     show("tokens of each layer", "t b k n c", objects.tokens)
-    tracks = model.track(objects.tokens[:, :, -1], objects.places, frames.times[None].to(device), expressions=1)
+    tracks = model.track(Sightings.of(objects.tokens[:, :, -1], objects.places, frames.times[None].to(device)))
     show("tracks O_0", "b t n c", tokens := tracks.tokens)
 
     print("§3.3, the Refiner")

@@ -5,15 +5,15 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import train_rvos
 import train_vtg
 from planner_refiner import RVOS, VTG, VTGConfig
 from pr_support.datasets import events, shapes
-from pr_support.devices import default_device
+from pr_support.devices import to_device
 from pr_support.pretrained.segmenters import SHAPES, start_segmenter
-from pr_support.training.batches import micro_batches
-from pr_support.training.span_batches import SpanBatches
+from pr_support.training.loop import Run
 
 ROOT = Path(__file__).parent.parent
 CHECKPOINT = str(ROOT / "tests" / "data" / "mask2former-transformers4")
@@ -30,9 +30,9 @@ def _known():
 
 
 def _ready(model):
-    model.known = dict(_known())
+    model.known.update(_known())
     model.language.fit(list(model.known.values()))
-    return model.to(default_device())
+    return to_device(model)
 
 
 def rvos_model(**changes):
@@ -48,19 +48,41 @@ def vtg_model(**changes):
     return _ready(VTG(replace(train_vtg.PRESETS["toy"].model, **{"feature_shape": (events.WIDTH,)} | changes)))
 
 
-def batches_for(model, **changes):
-    """The model's batches and training settings. Nothing is frozen unless `changes` says so."""
+def settings_for(model, **changes):
+    """The toy's settings, for this model. Nothing is frozen unless `changes` says so."""
     if isinstance(model, RVOS):
-        defaults = {"batch": 2, "frames": 4, "frozen": "nothing"}
-        settings = replace(train_rvos.PRESETS["toy"].training, **defaults | changes)
-        return train_rvos.prepare(model, VIDEOS, settings), settings
-    settings = replace(train_vtg.PRESETS["toy"].training, **{"batch": 2} | changes)
-    return SpanBatches(
-        SPAN_VIDEOS, lambda name: train_vtg.pooled(FEATURES, 32, name), settings, default_device()
-    ), settings
+        return replace(
+            train_rvos.PRESETS["toy"], model=model.config, **{"batch": 2, "frames": 4, "frozen": "nothing"} | changes
+        )
+    return replace(train_vtg.PRESETS["toy"], model=model.config, **{"batch": 2} | changes)
+
+
+def batches_for(model, **changes):
+    if isinstance(model, RVOS):
+        return train_rvos.prepare(model, VIDEOS, settings_for(model, **changes))
+    return train_vtg.prepare(model, SPAN_VIDEOS, FEATURES, settings_for(model, **changes))
 
 
 def first_batch(model, **changes):
-    batches, _ = batches_for(model, **changes)
-    (samples,) = micro_batches(batches[0][0], 100)
-    return batches.collate(samples)
+    batches = batches_for(model, **changes)
+    return batches.collate(batches.draw(0).samples, 1)
+
+
+def trained(model, folder, batches=None, **changes):
+    """Take the model through its script's own loop."""
+    script, task = (train_rvos, "rvos") if isinstance(model, RVOS) else (train_vtg, "vtg")
+    run = Run(settings_for(model, out=folder, **changes), task)
+    run.create({})
+    script.train(model, batches or batches_for(model, **changes), run)
+    return run
+
+
+def first_gradients(model, folder, **changes):
+    gradients = {}
+
+    def keep(*_):
+        gradients.update({name: x.grad.clone() for name, x in model.named_parameters() if x.grad is not None})
+
+    with register_optimizer_step_pre_hook(keep):
+        trained(model, folder, iterations=1, clip_norm=1e9, **changes)
+    return gradients

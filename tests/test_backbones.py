@@ -1,12 +1,9 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from backbones import ClipBackbone, Motion, Standardise, encode_plans, pool_clips
 from planner import SubPrompt
 from pr_support.pretrained import roberta
-from pr_support.tracking.tokens import follow
 
 WORDS = ("panda", "lying", "down", "and", "eating")
 
@@ -28,31 +25,6 @@ def test_standardising_centres_every_channel_and_survives_a_constant_one():
     rows, standardise = torch.randn(500, 3) * torch.tensor([1, 1, 0]) + 40, Standardise(3)
     standardise.fit(rows)
     assert standardise(rows).mean(0).abs().max() < 1e-4 and 0.9 < standardise(rows)[:, 0].std() < 1.1
-
-
-def followed(places, seed):
-    """Look-alikes at [t, n, 4] places, shuffled in each frame -> the object that each track holds, [t, n]."""
-    torch.manual_seed(seed)
-    t, n, _ = places.shape
-    shuffles = torch.rand(t, n).argsort(-1)
-    shuffled = places.take_along_dim(shuffles[..., None], dim=1)
-    return shuffles.gather(1, follow(torch.ones(1, t, n, 8), shuffled[None], torch.arange(t)[None].float(), n)[0])
-
-
-@given(st.integers(0, 99))
-def test_look_alikes_keep_their_tracks_when_they_cross(seed):
-    x, places = torch.linspace(-0.4, 0.4, 10), torch.tensor([0, 0, 0.1, 1]).repeat(10, 2, 1)
-    places[:, 0, 0], places[:, 1, 0] = x, -x
-    held = followed(places, seed)
-    assert (held == held[0]).all()
-
-
-@given(st.integers(0, 99))
-def test_a_track_takes_its_object_back_after_it_was_hidden(seed):
-    places = torch.tensor([[-0.3, 0, 0.1, 1], [0.3, 0, 0.1, 1], [0, 0.4, 0.1, 0.02]]).repeat(12, 1, 1)
-    places[4:8, 0] = torch.tensor([0.3, -0.4, 0, 0.01])
-    held = followed(places, seed)
-    assert (held[8:] == held[0]).all()
 
 
 def test_motion_is_the_same_at_any_stride():

@@ -35,17 +35,24 @@ def test_python_blocks_run_and_the_tests_in_them_pass(page, tmp_path, monkeypatc
             names[test]()
 
 
-@every_page
-def test_commands_parse(page):
-    parsers = {
-        "predict": predict.arguments().parse_args,
-        "train_rvos": lambda words: tyro.cli(train_rvos.RVOSFlags, args=words),
-        "train_vtg": lambda words: tyro.cli(train_vtg.VTGFlags, args=words),
-    }
-    for script, words in re.findall(
-        r"^(?:python|torchrun).*? (predict|train_\w+)\.py([^#>\n[]*)", page.read_text(), re.M
-    ):
-        assert parsers[script](shlex.split(words))
+def commands(script):
+    pattern = rf"^(?:python|torchrun).*? {script}\.py([^#>\n[]*)"
+    return [shlex.split(words) for page in PAGES for words in re.findall(pattern, page.read_text(), re.MULTILINE)]
+
+
+@pytest.mark.parametrize("script", [predict, train_rvos, train_vtg], ids=lambda script: script.__name__)
+def test_commands_parse(script):
+    found = commands(script.__name__)
+    assert len(found) >= 3
+    for words in found:
+        if script is predict:
+            assert predict.arguments().parse_args(words).command == words[0]
+        else:
+            toy = script.PRESETS["toy"]
+            assert (
+                tyro.cli(type(toy), args=words, default=toy, config=(tyro.conf.OmitArgPrefixes,)).preset
+                in script.PRESETS
+            )
 
 
 @every_page

@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backbones import Language
-from heads import RVOSHead, Tracks, VTGHead, candidate_spans, suppress
+from backbones import Clips, Language, Tracks
+from heads import RVOSHead, VTGHead, candidate_spans, suppress
 from pr_support.metrics import span_iou
 
 
@@ -37,10 +37,10 @@ def test_a_span_of_several_clips_can_outscore_each_of_them():
     torch.manual_seed(0)
     head, words, tokens = VTGHead(8, clips=10), language(8), torch.ones(1, 10, 2, 8).cumsum(-1)
     tokens[:, 3:7] *= -1
-    for part in (head.from_ends, head.from_position[-1], head.from_duration):
+    for part in (head.segments.from_ends, head.segments.from_position[-1], head.segments.from_duration):
         torch.nn.init.zeros_(part.weight)
-    best = [head(sign * tokens, words, torch.tensor([30.0]))[0].argmax() for sign in (1, -1)]
-    assert [3, 7] in head.spans[torch.stack(best)].tolist()
+    best = [head(sign * tokens, Clips(tokens, torch.tensor([30.0])), words)[0].argmax() for sign in (1, -1)]
+    assert [3, 7] in head.segments.spans[torch.stack(best)].tolist()
 
 
 @given(st.integers(0, 999), st.integers(1, 12))

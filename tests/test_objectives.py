@@ -61,7 +61,7 @@ def test_sampled_features_are_those_of_the_enlarged_map_at_the_sampled_pixels():
     torch.manual_seed(0)
     features = torch.randn(1, 1, 1, 5, 7)
     masks = F.interpolate(features[0], (20, 28), mode="bilinear")[None, None] > 0
-    points = sample_points(features, masks, torch.ones(1, 1), 500)
+    points = sample_points(features, masks, torch.ones(1, 1), torch.arange(20 * 28)[None])
     assert torch.equal(points.features.flatten() > 0, points.truth.flatten() > 0)
 
 

@@ -1,19 +1,32 @@
 import json
-from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from models import FEATURES, ROOT, SPAN_VIDEOS, TEXTS, VIDEOS, batches_for, first_batch, rvos_model, vtg_model
+from models import (
+    CHECKPOINT,
+    FEATURES,
+    ROOT,
+    SPAN_VIDEOS,
+    TEXTS,
+    VIDEOS,
+    batches_for,
+    first_batch,
+    rvos_model,
+    vtg_model,
+)
+from other_device import DEVICE, Elsewhere, other_device
 from safetensors.numpy import load_file
+from torch.utils._pytree import tree_map_only
 
-import objectives
 import planner_refiner
+import train_rvos
+from heads import Referred
 from pr_support.devices import default_device
 from pr_support.errors import InputError
-from pr_support.training import flags
+from pr_support.pretrained.segmenters import start_segmenter
 from pr_support.video import key_frames as inputs
 from pr_support.video import lazy_masks
 from refiner import VARIANTS
@@ -37,13 +50,12 @@ def agree(a, b):
 @both_models
 def test_a_batch_gives_the_losses_that_its_samples_give_alone(make):
     model = make()
-    batches, _ = batches_for(model)
+    batches = batches_for(model)
 
     def losses(samples):
-        torch.manual_seed(0)
-        return sum(model(batches.collate(samples)).values()).flatten()
+        return sum(model(batches.collate(samples, 1)).values()).flatten()
 
-    samples, _ = batches[0]
+    samples = batches.draw(0).samples
     torch.testing.assert_close(losses(samples), torch.cat([losses([x]) for x in samples]), atol=1e-3, rtol=1e-3)
 
 
@@ -75,12 +87,35 @@ def test_when_no_query_passes_the_threshold_the_masks_are_empty():
     assert np.any(list(model.segment(FRAMES, TEXTS, one_target=True)))
 
 
+@pytest.mark.parametrize("logits", [[3.0, 3.0], [40.0, 50.0]], ids=["tied", "saturated"])
+def test_one_target_is_one_query(model, logits):
+    vectors = torch.arange(2.0).reshape(1, 1, 2, 1, 1)
+    (chosen,) = model.choose(Referred(torch.tensor([[logits]]), vectors, None), one_target=True)
+    assert chosen.flatten().tolist() == [np.argmax(logits)]
+
+
+@pytest.mark.parametrize("preset", train_rvos.PRESETS)
+def test_in_a_new_model_the_segmenters_levels_cover_the_same_pixels(preset):
+    size = train_rvos.PRESETS[preset].model.size
+    segmenter = start_segmenter(CHECKPOINT, 5, True)
+    maps = segmenter.encode_frames([torch.zeros(1, 3, *size)])
+    assert {(stride * x.shape[2], stride * x.shape[3]) for stride, x in zip((4, 8, 16, 32), maps)} == {size}
+
+
+def test_a_saved_model_plans_with_its_own_reading(tmp_path):
+    vtg_model(reading="prose").save(tmp_path)
+    (plan,) = planner_refiner.load(tmp_path).plan(["the dog does not bark"])
+    assert [step.verb for step in plan] == ["bark"]  # the default reading keeps the negation
+
+
 def test_input_past_the_limits_is_refused_before_any_frame_is_encoded(model, monkeypatch):
     monkeypatch.setattr(model, "watch", None)
     with pytest.raises(InputError, match="the limit is 3,000"):
         model.segment(np.zeros((inputs.MAX_KEY_FRAMES + 1, 2, 2, 3), np.uint8), TEXTS)
     with pytest.raises(InputError, match="50 texts at a time"):
         model.segment(np.zeros((2000, 2, 2, 3), np.uint8), TEXTS * 13)
+    with pytest.raises(InputError, match="joint attention over 3000 x 12 tokens needs 21 GB"):
+        rvos_model(variant="joint", tracks=12).segment(np.zeros((3000, 2, 2, 3), np.uint8), TEXTS)
     with pytest.raises(InputError, match="got one string"):
         model.segment(FRAMES, TEXTS[0])
 
@@ -147,12 +182,13 @@ def test_a_saved_model_comes_back_whole(make, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "upgrade"),
+        ({"format": 3}, "upgrade"),
         ({"dim": 16}, "do not fit"),
         ({"colour": 1}, "unknown"),
         ({"task": "x"}, "damaged"),
         ({"clips": "8"}, "clips cannot be"),
         ({"variant": "ful"}, "variant cannot be"),
+        ({"reading": None}, "reading cannot be"),
         ({"heads": 5}, "cannot share"),
     ],
 )
@@ -182,9 +218,8 @@ def test_a_truncated_model_and_one_for_the_other_task_are_errors(tmp_path):
 
 
 @both_models
-@pytest.mark.parametrize("variant", get_args(flags.Variant))
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_trains_under_bf16_autocast(make, variant):
-    assert set(VARIANTS) == set(get_args(flags.Variant))
     model = make(variant=variant)
     batch = first_batch(model, batch=1)
     with torch.autocast("cpu", torch.bfloat16):
@@ -201,12 +236,13 @@ def test_both_models_predict_under_bf16_autocast(model):
 
 
 @both_models
-def test_a_step_keeps_to_its_device_and_reads_values_only_to_assign(make, monkeypatch):
-    """On the meta device, as on a GPU, an operation that also meets a CPU tensor fails. So does reading a value."""
-    monkeypatch.setattr(objectives, "assign", lambda costs: costs.argmin(-1))
-    monkeypatch.setattr(planner_refiner, "follow", lambda _, places, __, tracks: places[..., 3].topk(tracks).indices)
+def test_a_step_keeps_to_its_device_and_reads_values_back_only_to_assign(make):
     model = make()
-    batch = torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), first_batch(model))
-    loss = sum(model.to("meta")(batch).values()).sum()
-    loss.backward()
-    assert loss.is_meta
+    batch = first_batch(model)
+    expected = sum(model(batch).values())
+    with other_device(model) as read_back:
+        losses = sum(model(tree_map_only(torch.Tensor, Elsewhere, batch)).values())
+        # Tokens, places and times for the tracks, and the costs of the two matchings.
+        assert losses.device == DEVICE and len(read_back) == (5 if make is rvos_model else 0)
+        losses.sum().backward()
+        torch.testing.assert_close(losses.cpu(), expected, atol=1e-3, rtol=1e-3)

@@ -136,6 +136,32 @@ def test_attention_costs_what_the_paper_says_and_padding_costs_nothing(variant, 
     assert flops == 4 * num_steps.sum() * n * t * keys(t, n) * c
 
 
+@pytest.mark.parametrize(("t", "n", "c", "saving"), [(6, 20, 256, 4.6), (128, 512, 128, 102.4)], ids=["RVOS", "VTG"])
+def test_at_the_papers_sizes_two_attentions_cost_a_fraction_of_one_joint(t, n, c, saving):
+    def counted(variant):
+        with torch.device("meta"), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            VARIANTS[variant](c, heads=8)(torch.empty(1, t, n, c), torch.empty(1, 1, c), torch.empty(1, 1, c))
+        return counter.get_flop_counts()["Global"][torch.ops.aten.bmm]
+
+    assert counted("full") == 4 * n * t * (n + t) * c
+    assert counted("joint") / counted("full") == pytest.approx(saving, abs=0.05)
+
+
+@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "no-refiner"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_under_autocast_a_small_change_to_w_still_counts(variant, dtype):
+    torch.manual_seed(0)
+    refiner, tokens, (nouns, verbs) = (
+        VARIANTS[variant](8, 2),
+        torch.randn(2, 3, 4, 8).to(dtype),
+        torch.randn(2, 2, 1, 8),
+    )
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        before = refiner(tokens, nouns, verbs)
+        refiner.residual.weight.diagonal().add_(0.001)
+        assert_close(refiner(tokens, nouns, verbs) - before, 0.001 * tokens.float(), atol=1e-6, rtol=1e-3)
+
+
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "no-refiner"])
 @briefly
 @given(st.data())

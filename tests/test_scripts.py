@@ -9,10 +9,13 @@ import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from models import CHECKPOINT, FEATURES, ROOT, SPAN_VIDEOS, TEXTS, VIDEOS, rvos_model
+from models import CHECKPOINT, FEATURES, ROOT, SPAN_VIDEOS, TEXTS, VIDEOS, rvos_model, vtg_model
 from PIL import Image
 
 import planner_refiner
@@ -85,7 +88,7 @@ def test_scoring_a_predicted_split_of_masks_gives_the_runs_own_score(masks, tmp_
 
 @pytest.mark.parametrize("at_once", [1, 128])
 def test_scoring_a_predicted_split_of_spans_gives_the_runs_own_score(spans, at_once, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("pr_support.predictions.VIDEOS_READ_AT_ONCE", at_once)
+    monkeypatch.setattr("predict.VIDEOS_READ_AT_ONCE", at_once)
     call(
         predict,
         "split",
@@ -132,7 +135,8 @@ def test_explain_draws_a_row_for_each_step(masks, spans, tmp_path):
     call(predict, "explain", frames, "the circle rises", "--model", masks / "run", "--out", tmp_path / "1")
     text = "the person sits down and laughs"
     call(predict, "explain", features, text, "--model", spans / "run", "--duration", 64, "--out", tmp_path / "2")
-    assert Image.open(tmp_path / "2" / "explain.png").height - Image.open(tmp_path / "1" / "explain.png").height == 150
+    one, two = (Image.open(tmp_path / name / "explain.png").height for name in "12")
+    assert two - one == pytest.approx(150, abs=1)  # releases of matplotlib round differently
 
 
 def test_plan_reads_a_file_of_texts_and_prints_json(tmp_path, capsys):
@@ -158,6 +162,64 @@ def test_a_missing_frame_is_named_before_training_starts(masks, tmp_path, capsys
     (data / "valid" / "JPEGImages" / VIDEOS[3].name / "00005.jpg").unlink()
     assert "00005" in refused(capsys, train_rvos, "--data", data, "--out", tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_limits_are_checked_before_the_first_step(masks, spans, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pr_support.video.key_frames.MAX_KEY_FRAMES", 8)
+    too_long = "--data", masks / "data", "--preset", "toy"
+    assert f"{VIDEOS[3].name} has 9 frames" in refused(capsys, train_rvos, *too_long, "--out", tmp_path / "run")
+    for name in FEATURES:
+        np.save(tmp_path / name, np.ones((4, 512)))
+    too_wide = "--data", spans, "--features", tmp_path, "--preset", "paper", "--variant", "joint"
+    assert "needs 69 GB" in refused(capsys, train_vtg, *too_wide, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_names_its_device_and_its_held_out_videos(spans, tmp_path, capsys):
+    data = "--data", spans, "--features", spans / "features"
+    call(train_vtg, *data, "--iterations", 0, "--device", "cpu", "--out", tmp_path)
+    recorded, printed = json.loads((tmp_path / "run.json").read_text()), capsys.readouterr()
+    assert recorded["test_videos"] == [SPAN_VIDEOS[3].name] and len(recorded["validation_videos"]) == 1
+    assert all(name in printed.out for name in recorded["test_videos"] + recorded["validation_videos"])
+    assert "using cpu" in printed.err and "float32" in printed.err
+
+
+def test_resuming_refuses_a_mask_or_a_span_that_has_changed(masks, spans, tmp_path, capsys):
+    def stopped(script, data, *flags):
+        call(script, "--data", data, *flags, "--iterations", 0, "--out", out := tmp_path / script.__name__)
+        shutil.rmtree(out / "model")
+        return script, "--out", out, "--resume"
+
+    resume = stopped(train_rvos, data := shutil.copytree(masks / "data", tmp_path / "masks"), "--preset", "toy")
+    label = data / "train" / "Annotations" / VIDEOS[1].name / "00003.png"
+    Image.fromarray(np.roll(Image.open(label), 1, axis=0)).save(label)
+    assert "labels have changed" in refused(capsys, *resume)
+
+    resume = stopped(train_vtg, table := shutil.copy(spans / "train.csv", tmp_path), "--features", spans / "features")
+    end = SPAN_VIDEOS[0].queries[0].spans[0][1]
+    Path(table).write_text(Path(table).read_text().replace(f",{end},", f",{end + 1},", 1))
+    assert "labels have changed" in refused(capsys, *resume)
+
+
+def test_fine_tuning_on_features_of_unknown_origin_forgets_the_old_extractor(spans, tmp_path):
+    vtg_model(extractor={"name": "old", "weights": "0"}).save(tmp_path / "old")
+    data = "--data", spans, "--features", spans / "features", "--iterations", 0
+    call(train_vtg, *data, "--init", tmp_path / "old", "--out", tmp_path / "new")
+    assert planner_refiner.load(tmp_path / "new").config.extractor is None
+
+
+def test_evaluation_computes_masks_only_for_labelled_frames(monkeypatch):
+    monkeypatch.setattr("pr_support.video.lazy_masks.fill_masks", fill := Mock())
+    train_rvos.evaluate(rvos_model(), [replace(VIDEOS[1], labelled=(2, 7))])
+    assert fill.call_count == 2
+
+
+def test_sigterm_leaves_no_partial_output(masks, tmp_path, monkeypatch):
+    monkeypatch.setattr("pr_support.video.lazy_masks.fill_masks", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+    frames = masks / "data" / "train" / "JPEGImages" / VIDEOS[1].name
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
+        call(predict, "segment", frames, TEXTS[0], "--model", masks / "run", "--out", tmp_path / "out")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="starts training eleven times; set SLOW_TESTS=1")

@@ -6,10 +6,10 @@ Repeating the command continues where it stopped.
 """
 
 import json
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import tyro
@@ -18,12 +18,18 @@ from planner import Planner
 from planner_refiner import load
 from pr_support import commands
 from pr_support.datasets import shapes
-from pr_support.datasets.rvos.scoring import score_masks, summary
+from pr_support.datasets.rvos.scoring import summary
+from pr_support.datasets.splits import texts_of
+from pr_support.devices import choose_device
 from pr_support.drawing.by_steps import Group, draw_steps
 from pr_support.errors import InputError
 from pr_support.outputs import whole
-from pr_support.training.flags import Variant
-from train_rvos import PresetName, RVOSFlags, Shared, labelled_masks, read_data, run_training
+from pr_support.pretrained.text_cache import TextCache
+from pr_support.training.batches import BoundedCache
+from pr_support.training.flags import read_flags
+from pr_support.training.loop import Run
+from refiner import VARIANTS
+from train_rvos import PRESETS, RVOSSettings, prepare, read_data, score, start_model, train_and_score
 
 PAPER = {  # J&F on MeViS's validation set
     "full": 46.0,
@@ -44,19 +50,44 @@ class Ablation:
     out: Path
     data: Path | None = None
     """A data set's folder. Without it, the generated shapes."""
-    preset: PresetName | None = None
+    preset: str | None = None
     iterations: int | None = None
     seeds: int = 3
-    variants: tuple[Variant, ...] = get_args(Variant)
+    variants: tuple[str, ...] = tuple(VARIANTS)
+    device: str | None = None
+
+    def settings(self, variant: str, seed: int) -> RVOSSettings:
+        flags = {"data": self.data, "preset": self.preset, "iterations": self.iterations}
+        flags |= {"variant": variant, "seed": seed, "out": self.out / f"{variant}-{seed}"}
+        given = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        return read_flags(PRESETS, "rvos", ["--resume", *given])
+
+
+class Shared:
+    """What runs that differ only in variant and seed pass on to each other: their data and their frozen features."""
+
+    def __init__(self, settings: RVOSSettings) -> None:
+        self.splits, self.features = read_data(settings), BoundedCache(0 if settings.augment else settings.cache_gb)
+        self._known: dict[bool, TextCache] = defaultdict(TextCache)
+
+    def known(self, variant: str) -> TextCache:
+        return self._known[variant == "no-planner"]  # that variant's plans are whole sentences
+
+    def train(self, settings: RVOSSettings) -> None:
+        if not (run := Run(settings, "rvos")).finished:
+            model = start_model(settings, self.splits)
+            batches = prepare(model, self.splits.train, settings)
+            model.known, batches.cache = self.known(settings.model.variant), self.features
+            train_and_score(model, batches, self.splits, run)
 
 
 def score_run(folder: Path, parts: dict[str, Any], shared: Shared) -> dict[str, list[float]]:
     """Each expression's J&F, kept in the run's folder."""
     if not (path := folder / "expressions.json").exists():
         model = load(folder)
-        model.known = shared.phrases
-        model.remember([e.text for videos in parts.values() for video in videos for e in video.expressions])
-        results = {name: score_masks(videos, partial(labelled_masks, model)) for name, videos in parts.items()}
+        model.known = shared.known(model.config.variant)
+        model.remember([text for videos in parts.values() for text in texts_of(videos)])
+        results = {name: [r for video in videos for r in score(model, video)] for name, videos in parts.items()}
         with whole(path) as draft:
             draft.write_text(json.dumps({name: [summary([r])["J&F"] for r in own] for name, own in results.items()}))
     return json.loads(path.read_bytes())
@@ -109,24 +140,24 @@ def report(out: Path, runs: dict[str, list[dict[str, list[float]]]], steps: dict
 def ablate(options: Ablation) -> None:
     if options.seeds < 1 or options.iterations == 0 or not options.variants:
         raise InputError("an ablation needs at least one seed, one iteration and one variant")
-    flags = RVOSFlags(data=options.data, preset=options.preset, iterations=options.iterations, resume=True)
-    shared, sentences = Shared(read_data(flags)), dict[str, Any]()
+    choose_device(options.device)
+    variants = list(dict.fromkeys(options.variants))
+    settings = [options.settings(variant, seed) for seed in range(options.seeds) for variant in variants]
+    shared = Shared(settings[0])
     parts = {"test": shared.splits.test}
     if not parts["test"]:
         raise InputError(f"{options.data} has too few videos to hold any out")
     if options.data is None:
         parts["longer"] = shapes.generate("longer", 40, steps=(5, 7)).videos
-    texts = {name: [e.text for video in videos for e in video.expressions] for name, videos in parts.items()}
-    steps = {name: np.array([len(plan) for plan in Planner().plan_many(own)]) for name, own in texts.items()}
+    steps = {name: np.array(list(map(len, Planner().plan_many(texts_of(own))))) for name, own in parts.items()}
 
     runs: dict[str, list[dict[str, list[float]]]] = {}
-    for seed in range(options.seeds):
-        for variant in dict.fromkeys(options.variants):
-            own = replace(shared, phrases=sentences) if variant == "no-planner" else shared
-            folder = options.out / f"{variant}-{seed}"
-            run_training(replace(flags, variant=variant, seed=seed, out=folder), own)
-            runs.setdefault(variant, []).append(score_run(folder, parts, own))
-            table = report(options.out, runs, steps)
+    for own in settings:
+        shared.train(own)
+        runs.setdefault(own.model.variant, []).append(
+            score_run(options.out / f"{own.model.variant}-{own.seed}", parts, shared)
+        )
+        table = report(options.out, runs, steps)
     print(table)
 
 

@@ -5,7 +5,6 @@ python -m tools.probe_shapes runs/my-run/model
 
 import random
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,14 @@ from planner_refiner import RVOS, load
 from pr_support import commands
 from pr_support.datasets import shapes
 from pr_support.datasets.masks import Expression, MaskVideo
-from pr_support.datasets.rvos.scoring import score_masks, summary
+from pr_support.devices import choose_device
 from pr_support.metrics import jaccard
-from train_rvos import labelled_masks
+from train_rvos import evaluate
 
 
 def with_others_texts(video: MaskVideo) -> MaskVideo:
     """Each object's truth under the next object's text. Objects are in random order, so a third meet their twin."""
-    texts = [expression.text for expression in video.expressions]
+    texts = video.texts
     swapped = (expression._replace(text=text) for expression, text in zip(video.expressions, texts[1:] + texts[:1]))
     return replace(video, expressions=tuple(swapped))
 
@@ -37,12 +36,13 @@ def frames_on_one_object(model: RVOS, frames: int) -> float:
     last = len(video.video) - 1
     order = np.abs((np.arange(frames) + last) % (2 * last) - last)
     pixels, truths = np.stack(list(video.video.frames()))[order], video.masks(video.objects, video.labelled)[:, order]
-    masks = np.stack(list(model.segment(pixels, [e.text for e in video.expressions], one_target=True)), axis=1)
+    masks = np.stack(list(model.segment(pixels, video.texts, one_target=True)), axis=1)
     overlaps = np.array([[jaccard(mask, truth) for truth in truths] for mask in masks])
     return float(np.mean([own[own[:, 0].argmax()] > 0.5 for own in overlaps]))
 
 
-def probe(model_folder: Path, /, videos: int = 100, long_frames: int = 1000) -> None:
+def probe(model_folder: Path, /, videos: int = 100, long_frames: int = 1000, device: str | None = None) -> None:
+    choose_device(device)
     model, test, rng = load(model_folder, "rvos"), shapes.generate("test", videos).videos, random.Random(0)
     trials = {
         "unseen videos": test,
@@ -50,9 +50,9 @@ def probe(model_folder: Path, /, videos: int = 100, long_frames: int = 1000) -> 
         "shapes that may cross": shapes.generate("crossing", videos, crossing=True).videos,
         "texts that match nothing": [with_absent_target(video, rng) for video in test],
     }
-    model.remember([e.text for own in trials.values() for video in own for e in video.expressions])
+    model.remember([text for own in trials.values() for video in own for text in video.texts])
     for name, own in trials.items():
-        print(f"{name}: J&F {summary(score_masks(own, partial(labelled_masks, model)))['J&F']:.1f}")
+        print(f"{name}: J&F {evaluate(model, own)['J&F']:.1f}")
     print(f"{long_frames} frames: {frames_on_one_object(model, long_frames):.1%} of masks stay on their first object")
 
 

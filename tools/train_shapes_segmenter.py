@@ -68,7 +68,8 @@ def loss_of(segmenter: Segmenter, images: Tensor, masks: Tensor, classes: Tensor
     pixels = segmenter.decode_pixels(segmenter.encode_frames([images]))
     tokens = segmenter.decode_queries(pixels, repeat(segmenter.queries, "n c -> f 1 n c", f=len(images)))
     tokens = rearrange(tokens[:, :, 1:], "v e k n c -> k v e 1 n c")
-    points = sample_points(pixels[-1][:, None], masks[:, None, :, None], torch.ones(len(images), 1), count=1024)
+    where = torch.randint(shapes.SIDE**2, (len(images), 1024))
+    points = sample_points(pixels[-1][:, None], masks[:, None, :, None], torch.ones(len(images), 1), where)
     vectors = segmenter.mask_vectors(tokens)
     with torch.no_grad():
         covered = einsum(vectors[-1, :, 0, 0], points.features[:, 0], "v n c, v s c -> v n s").sigmoid()

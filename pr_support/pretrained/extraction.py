@@ -19,7 +19,7 @@ from einops import rearrange, reduce
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from pr_support.devices import default_device, use_onednn
+from pr_support.devices import default_device, to_device
 from pr_support.errors import InputError
 from pr_support.features import NUMPY_SUFFIXES, Features
 from pr_support.outputs import whole
@@ -85,8 +85,7 @@ class Extractor:
             self.network, self.size = backbone, backbone.size
             self.rate, self.window, self.stride = IMAGE_FPS, 1, 1
         self.description: dict[str, Any] = {"name": name, "weights": _fingerprint(self.network)}
-        use_onednn(self.network)
-        self.network.eval().to(default_device())
+        to_device(self.network.eval())
 
     @staticmethod
     def from_description(description: dict[str, Any]) -> "Extractor":

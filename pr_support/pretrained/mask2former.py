@@ -1,8 +1,9 @@
-"""transformers' Mask2Former, driven in three stages so that a video's pixels are computed once for all expressions.
+"""transformers' Mask2Former, driven in three stages so that a video's pixels are computed once for all texts.
 
-Axes: f frames, e expressions, n queries, s positions, c channels, k decoder layers.
+Axes: f frames, e texts, n queries, s positions, c channels, k decoder layers.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -65,6 +66,13 @@ class Segmenter(nn.Module):
         """Swin's maps -> three levels for the queries to read, then the mask features."""
         return decode_pixels(self.pixel_decoder, maps)
 
+    def mask_features(self, frames: Tensor) -> Tensor:
+        return self.decode_pixels(self.encode_frames([frames]))[-1]
+
+    def mask_values(self, size: tuple[int, int]) -> int:
+        """How many numbers the mask features of one frame hold."""
+        return self.mask_dim * math.prod(math.ceil(side / self.network.config.common_stride) for side in size)
+
     def decode_queries(self, pixels: list[Tensor], queries: Tensor) -> Tensor:
         """[f, e, n, c] queries -> [f, e, k, n, c] tokens, before the first layer and after each."""
         *levels, mask_features = pixels
@@ -86,7 +94,7 @@ class Segmenter(nn.Module):
                 empty = inside.view(torch.uint8).amax(-1, keepdim=True) == 0
                 allowed = rearrange(inside | empty, "f e n s -> f 1 (e n) s")
 
-            # Queries do not meet in cross-attention, so all expressions share one axis and one set of keys.
+            # Queries do not meet in cross-attention, so all texts share one axis and one set of keys.
             cross, inputs = layer.cross_attn, (rearrange(x + place, "f e n c -> f (e n) c"), keys, values)
             q, k, v = map(linear, inputs, cross.in_proj_weight.chunk(3), cross.in_proj_bias.chunk(3))
             read = linear(_attention(q, k, v, heads, allowed), cross.out_proj.weight, cross.out_proj.bias)

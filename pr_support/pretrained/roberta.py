@@ -8,7 +8,7 @@ import torch
 from einops import einsum
 from torch import Tensor
 
-from pr_support.devices import default_device, full_precision, use_onednn
+from pr_support.devices import full_precision, to_device
 from pr_support.errors import InputError
 from pr_support.pretrained.hub import load_whole
 
@@ -25,9 +25,8 @@ def load() -> tuple[Any, Any]:
 
     with torch.random.fork_rng():  # so that a seeded run does not depend on who loads RoBERTa first
         model = load_whole(RobertaModel, NAME, harmless=r"^lm_head\.|pooler\.|position_ids", add_pooling_layer=False)
-    use_onednn(model)
     tokenizer = AutoTokenizer.from_pretrained(NAME, add_prefix_space=True)
-    return tokenizer, model.requires_grad_(False).eval().to(default_device())
+    return tokenizer, to_device(model.requires_grad_(False).eval())
 
 
 def _batches(lengths: list[int]) -> Iterator[list[int]]:

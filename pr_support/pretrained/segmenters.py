@@ -1,6 +1,7 @@
 """Where a Mask2Former comes from: a checkpoint, a Swin with new light decoders, or a saved model."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,15 @@ def start_segmenter(name: str, queries: int, decoders_will_train: bool) -> Segme
         raise InputError(f"'{name}' is a Swin without decoders, so new ones must train: use --frozen backbone")
     print(f"{name} is a backbone only: its light decoders start from random weights")
     return Segmenter(_around_swin(name, queries))
+
+
+def freeze(segmenter: Segmenter, stages: int) -> None:
+    """Keep the first `stages` from training: Swin, then the pixel decoder, then all the rest."""
+    for part in [segmenter.swin, segmenter.pixel_decoder, segmenter][:stages]:
+        part.requires_grad_(False).eval()
+    for name, weight in segmenter.named_parameters():
+        if re.search(UNUSED, name):  # with several processes, every trainable weight must get a gradient
+            weight.requires_grad = False
 
 
 def portable(segmenter: Segmenter) -> tuple[dict[str, Any], dict[str, Tensor]]:

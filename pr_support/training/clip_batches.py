@@ -1,34 +1,39 @@
 """Batches for RVOS: short clips with their masks, passed through whichever stages of the segmenter are frozen."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.data import get_worker_info
 
-from pr_support.datasets.masks import MaskVideo
-from pr_support.devices import mixed_precision, send
+from pr_support.datasets.masks import Expression, MaskVideo
+from pr_support.devices import default_device, mixed_precision, send
 from pr_support.training.batches import Batches, BoundedCache, ClipBatch, Sample
-from pr_support.video.key_frames import as_tensor, frames_at_once, model_times, nearest, oriented
+from pr_support.training.settings import Settings, Switch
+from pr_support.training.views import View, may_flip, random_view
+from pr_support.video.key_frames import frames_at_once, model_times, nearest, oriented
 
-REACH = 8  # a clip's frames lie within this many of its anchor, at the model's rate
-HANDED = re.compile(r"left|right|clockwise|east|west|(?<![a-z])(port|starboard)", re.IGNORECASE)
+REACH = 8  # a clip's frames lie within this many of its anchor, at the model's rate, as in LMPM
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipSettings(Settings):
+    frames: int = 6  # T, the frames of a training clip
+    flip: Switch = True  # mirror half of the clips, unless a text names a side or a direction of turning
+    augment: Switch = False  # crop and scale clips at random, as LMPM does. Their features cannot be cached.
 
 
 @dataclass
 class Clip(Sample):
-    video: int
-    frames: list[int]
-    flipped: bool
+    keys: list[Hashable]  # in the cache, for each frame
+    frames: dict[int, Tensor]  # the [3, h, w] frames whose features must be computed, by their place in the clip
     times: Tensor
     masks: Tensor  # [e, o, t, h, w]
     labelled: Tensor
-    pixels: Tensor | None = None
+    pixels: Tensor
 
 
 def pick_frames(times: np.ndarray, labelled: np.ndarray, count: int, rng: np.random.Generator) -> list[int]:
@@ -42,87 +47,88 @@ def pick_frames(times: np.ndarray, labelled: np.ndarray, count: int, rng: np.ran
 
 
 class ClipBatches(Batches):
-    """`config` is the model's. `frozen` holds the stages that turn frames into the features that it is handed."""
+    """`frozen` holds the stages that turn frames into the features that the model is handed."""
 
     def __init__(
-        self,
-        videos: Sequence[MaskVideo],
-        config: Any,
-        settings: Any,
-        frozen: Sequence[Callable[[list[Tensor]], Sequence[Tensor]]],
-        device: torch.device,
+        self, videos: Sequence[MaskVideo], settings: ClipSettings, frozen: Sequence[Callable[[list[Tensor]], Sequence]]
     ) -> None:
         self.videos = [video for video in videos if video.labelled and video.expressions]
-        super().__init__([len(v.expressions) for v in self.videos], settings.batch, settings.texts, settings.seed)
-        self.config, self.settings, self.frozen, self.device = config, settings, frozen, device
-        self.cache = BoundedCache(settings.cache_gb)
+        super().__init__([len(video.expressions) for video in self.videos], settings)
+        self.settings, self.frozen, self.device = settings, frozen, default_device()
+        self.cache = BoundedCache(settings.cache_gb if frozen and not settings.augment else 0)
+        # A resumed run has an empty cache, and must see the same numbers. On a CPU they depend on how many frames are
+        # computed together, so that is always one or, where frames are tiny, the whole clip.
+        on_cpu, at_once = self.device.type == "cpu", frames_at_once(settings.model.size, self.device)
+        self.whole_clips = on_cpu and at_once >= settings.frames
+        self.at_once = 1 if on_cpu and not self.whole_clips else at_once
 
     def sample(self, video: int, texts: list[int], rng: np.random.Generator) -> Clip:
-        source = self.videos[video]
-        expressions = [source.expressions[index] for index in texts]
-        times = model_times(source.video, self.config.fps)
-        frames = pick_frames(times, np.array(source.labelled), self.settings.frames, rng)
+        source, settings = self.videos[video], self.settings
+        expressions, own_texts = [source.expressions[k] for k in texts], [source.texts[k] for k in texts]
+        times = model_times(source.video, settings.model.fps)
+        frames = pick_frames(times, np.array(source.labelled), settings.frames, rng)
         labelled = np.isin(frames, source.labelled)
-        flipped = self.settings.flip and rng.random() < 0.5 and not any(HANDED.search(e.text) for e in expressions)
+        flipped = settings.flip and rng.random() < 0.5 and may_flip(own_texts)
+        view = View(oriented(settings.model.size, source.video), flipped)
+        if settings.augment:
+            view = random_view(source.video.size, flipped, rng)
 
+        keys: list[Hashable] = [(video, frame, flipped) for frame in frames]
+        missing = [t for t, key in enumerate(keys) if key not in self.cache]
+        missing = list(range(len(frames))) if missing and self.whole_clips else missing
+        return Clip(
+            name=source.name,
+            texts=own_texts,
+            kind=(len(texts), len(frames), view.size),
+            keys=keys,
+            frames=dict(zip(missing, view.frames(source.video, [frames[t] for t in missing]))) if missing else {},
+            times=torch.tensor(times[frames] - times[frames[0]], dtype=torch.float32),
+            masks=self.masks(source, expressions, frames, labelled, view),
+            labelled=torch.from_numpy(labelled),
+            pixels=torch.from_numpy(rng.integers(view.size[0] * view.size[1], size=settings.model.points)),
+        )
+
+    def masks(
+        self, video: MaskVideo, expressions: list[Expression], frames: list[int], labelled: np.ndarray, view: View
+    ) -> Tensor:
         objects = list(dict.fromkeys(name for expression in expressions for name in expression.objects))
-        truth = source.masks(objects, np.array(frames)[labelled].tolist())
-        size = oriented(self.config.size, source.video)
-        rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(size, truth.shape[2:]))
-        truth = truth.take(rows, axis=2).take(columns[::-1] if flipped else columns, axis=3)
+        truth = view.masks(torch.from_numpy(video.masks(objects, np.array(frames)[labelled].tolist()))).numpy()
         # The answer is a union, so objects beyond the number of queries can share the last one.
-        most = min(max(1, *(len(e.objects) for e in expressions)), self.config.video_queries, self.config.tracks)
-        masks = np.zeros((len(expressions), most, len(frames), *size), bool)
+        most = max(1, *(len(expression.objects) for expression in expressions))
+        slots = min(most, self.settings.model.video_queries, self.settings.model.tracks)
+        masks = np.zeros((len(expressions), slots, len(frames), *view.size), bool)
         for own, expression in zip(masks, expressions):
             for slot, name in enumerate(expression.objects):
-                own[min(slot, most - 1), labelled] |= truth[objects.index(name)]
+                own[min(slot, slots - 1), labelled] |= truth[objects.index(name)]
+        return torch.from_numpy(masks)
 
-        about = source.name, [e.text for e in expressions], (len(expressions), len(frames), size)
-        elapsed = torch.tensor(times[frames] - times[frames[0]], dtype=torch.float32)
-        clip = Clip(*about, video, frames, flipped, elapsed, torch.from_numpy(masks), torch.from_numpy(labelled))
-        if get_worker_info():  # a worker cannot see the cache, and has the time
-            clip.pixels = self.pixels(clip)
-        return clip
-
-    def pixels(self, clip: Clip, some: slice = slice(None)) -> Tensor:
-        if clip.pixels is not None:
-            return clip.pixels[some]
-        video = self.videos[clip.video].video
-        frames = as_tensor(video.frames(clip.frames[some], oriented(self.config.size, video)))
-        return frames.flip(-1) if clip.flipped else frames
-
-    def features(self, clip: Clip) -> Iterator[Sequence[Tensor]]:
-        """For each frame, the frozen stages' output.
-
-        A resumed run has an empty cache and must see the same numbers. So they are always rounded to half precision,
-        and frames are always computed in the same groups.
-        """
-        if not self.frozen:
-            yield from zip(self.pixels(clip))
-            return
-        at_once = frames_at_once(self.config.size, self.device)
-        for some in (slice(start, start + at_once) for start in range(0, len(clip.frames), at_once)):
-            keys = [(clip.video, frame, clip.flipped) for frame in clip.frames[some]]
-            if all(key in self.cache for key in keys):
-                yield from map(self.cache.__getitem__, keys)
-                continue
-            x = [send(self.pixels(clip, some), self.device)]
+    def features(self, clip: Clip) -> list[Sequence[Tensor]]:
+        """For each frame, the frozen stages' output, which is always rounded to the cache's half precision."""
+        places, fresh = list(clip.frames), dict[int, Sequence[Tensor]]()
+        for some in (places[start : start + self.at_once] for start in range(0, len(places), self.at_once)):
+            x = [send(torch.stack([clip.frames[t] for t in some]), self.device)]
             with torch.no_grad(), mixed_precision(self.device):
                 for stage in self.frozen:
                     x = list(stage(x))
-            for key, parts in zip(keys, zip(*(part.half() for part in x))):
-                self.cache.offer(key, parts)
-                yield parts
+            fresh.update(zip(some, zip(*(part.half() for part in x))))
+        for t, parts in fresh.items():
+            self.cache.offer(clip.keys[t], parts)
+        return [fresh.get(t) or self.cache[key] for t, key in enumerate(clip.keys)]
 
-    def collate(self, samples: list[Clip]) -> ClipBatch:
+    def collate(self, samples: list[Clip], texts_in_iteration: float) -> ClipBatch:
+        def stacked(field: Literal["times", "labelled", "pixels"]) -> Tensor:
+            return send(torch.stack([getattr(clip, field) for clip in samples]), self.device)
+
         frames = [[send(part, self.device) for part in frame] for clip in samples for frame in self.features(clip)]
         most = max(clip.masks.shape[1] for clip in samples)
         masks = [F.pad(send(clip.masks, self.device), (0,) * 7 + (most - clip.masks.shape[1],)) for clip in samples]
         return ClipBatch(
             features=[torch.stack(parts).float() for parts in zip(*frames)],
             stages_done=len(self.frozen),
-            times=send(torch.stack([clip.times for clip in samples]), self.device),
+            times=stacked("times"),
             texts=[text for clip in samples for text in clip.texts],
             masks=torch.stack(masks),
-            labelled=send(torch.stack([clip.labelled for clip in samples]), self.device),
+            labelled=stacked("labelled"),
+            pixels=stacked("pixels"),
+            texts_in_iteration=texts_in_iteration,
         )

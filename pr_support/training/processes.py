@@ -1,15 +1,20 @@
 """Data parallelism under torchrun. Without it, this is the only process and everything here is the identity."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from pr_support.devices import default_device, send
+
+V = TypeVar("V")
+R = TypeVar("R")
+PATIENCE = timedelta(hours=2)  # a process may wait for another's share of an evaluation
 
 
 def rank() -> int:
@@ -26,13 +31,16 @@ def joined() -> Iterator[None]:
     if not dist.is_torchelastic_launched():
         yield
         return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=2))
+    dist.init_process_group("nccl" if default_device().type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield
     finally:
         dist.destroy_process_group()
+
+
+def shared(model: nn.Module) -> nn.Module:
+    """The model, such that a backward pass averages the gradients of all processes."""
+    return DistributedDataParallel(model) if count() > 1 else model
 
 
 def total(values: Sequence[Any]) -> list[float]:
@@ -43,10 +51,10 @@ def total(values: Sequence[Any]) -> list[float]:
     return summed.tolist()
 
 
-def mean_scores(
-    videos: Sequence[Any], score: Callable[[Sequence[Any]], tuple[dict[str, float], int]]
-) -> dict[str, float]:
-    """Share the videos out. `score` gives the means of some videos, and the number of texts behind them."""
-    scores, texts = score(videos[rank() :: count()] if len(videos) >= count() else videos)
-    *sums, all_texts = total([*(value * texts for value in scores.values()), texts])
-    return {name: value / all_texts for name, value in zip(scores, sums)}
+def share_out(work: Callable[[V], Sequence[R]], videos: Sequence[V]) -> list[R]:
+    """Each process works on some of the videos, and all get every result."""
+    own = [result for video in videos[rank() :: count()] for result in work(video)]
+    everyone = [own] * count()
+    if dist.is_initialized():
+        dist.all_gather_object(everyone, own)
+    return [result for results in everyone for result in results]

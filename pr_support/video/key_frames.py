@@ -1,4 +1,4 @@
-"""What users hand to a model, checked and brought into the form that it was trained on."""
+"""A model has one frame rate and one frame size. This brings any video to them."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
-from tqdm import tqdm
 
 from pr_support.devices import send
 from pr_support.errors import InputError
@@ -19,29 +18,13 @@ from pr_support.video.threads import ahead
 
 MAX_KEY_FRAMES = 3000  # attention over time grows with the square of this
 MAX_TEXT_FRAMES = 100_000  # each holds N_f tokens in memory
-
-
-def as_texts(texts: Sequence[str]) -> list[str]:
-    if isinstance(texts, str):
-        raise InputError(f"expected a list of texts, got one string: write [{texts!r}]")
-    texts = list(texts)
-    if not texts or not all(isinstance(text, str) for text in texts):
-        raise InputError("expected a list of one or more texts")
-    return texts
-
-
-def in_batches(texts: Sequence[str], doing: str, size: int = 1024) -> Iterator[list[str]]:
-    """The distinct texts, in sorted order so that similar ones share their sub-prompts, under a progress bar."""
-    distinct = sorted(set(texts))
-    with tqdm(total=len(distinct), desc=doing, unit="text", disable=len(distinct) < 500) as bar:
-        for start in range(0, len(distinct), size):
-            yield (some := distinct[start : start + size])
-            bar.update(len(some))
+ROUNDING = 0.01  # of a frame: how far a file's stored times may fall short
+PIXELS_AT_ONCE = {"cpu": 300_000, "cuda": 2_000_000}  # few enough for a CPU's cache, and enough to fill a GPU
 
 
 def model_times(video: Video, fps: float) -> np.ndarray:
-    """Each frame's time, in frames of a model that runs at `fps`. Frames with no rate are taken to be at that."""
-    return np.arange(len(video), dtype=float) if video.times is None else np.array(video.times) * fps
+    """Each frame's time from the first, in frames at the model's `fps`. Frames with no rate are taken to be at it."""
+    return np.arange(len(video), dtype=float) if video.times is None else (np.array(video.times) - video.times[0]) * fps
 
 
 def nearest(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -55,8 +38,7 @@ def oriented(size: tuple[int, int], video: Video) -> tuple[int, int]:
 
 
 def frames_at_once(size: Sequence[int], device: torch.device) -> int:
-    """Few enough frames for a CPU's cache, or enough to fill a GPU."""
-    return max(1, (300_000 if device.type == "cpu" else 2_000_000) // math.prod(size))
+    return max(1, PIXELS_AT_ONCE["cpu" if device.type == "cpu" else "cuda"] // math.prod(size))
 
 
 def as_tensor(frames: Iterable[np.ndarray]) -> Tensor:
@@ -70,11 +52,9 @@ class KeyFrames:
         self.video = open_video(source, fps)
         self.size = oriented(size, self.video)
         self.all_times = model_times(self.video, model_fps)
-        if self.all_times[-1] >= 1000 * MAX_KEY_FRAMES:
-            raise InputError(
-                f"{self.video.name} lasts {self.all_times[-1] / model_fps:.0f} s: cut it, or check its rate"
-            )
-        self.indices = np.unique(nearest(self.all_times, np.arange(math.floor(self.all_times[-1] + 0.01) + 1)))
+        # A tick takes a frame only if it is the last before that frame or the first after it.
+        ticks = np.union1d(np.floor(self.all_times), np.ceil(self.all_times))
+        self.indices = np.unique(nearest(self.all_times, ticks[ticks <= self.all_times[-1] + ROUNDING]))
         self.times = torch.tensor(self.all_times[self.indices], dtype=torch.float32)
         count = f"{self.video.name} has {len(self.indices):,} frames at the model's {model_fps:g} a second"
         if len(self.indices) > MAX_KEY_FRAMES:

@@ -14,11 +14,11 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from pr_support.devices import in_chunks, send
+from pr_support.devices import default_device, send, slices
 from pr_support.errors import InputError
 from pr_support.video.key_frames import KeyFrames
 
-BYTES_KEPT = {"cuda": 1 << 29}
+BYTES_KEPT = {"cuda": 1 << 29}  # on the device; more than this goes to disk
 
 
 class Spill:
@@ -32,14 +32,18 @@ class Spill:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
+    @staticmethod
+    def check_room(needed: int) -> None:
+        folder = tempfile.gettempdir()
+        if needed > max(free := shutil.disk_usage(folder).free, BYTES_KEPT.get(default_device().type, 0)):
+            sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
+            raise InputError(f"a video's mask features need {sizes}: set TMPDIR to a larger disk")
+
     def extend(self, maps: Tensor) -> None:
         maps = rearrange(maps.float(), "f c h w -> f h w c")
         if not self.scales:
-            self.shape, needed = maps.shape[1:], self.count * maps[0].numel()
-            self.on_disk = needed > BYTES_KEPT.get(maps.device.type, 0)
-            if self.on_disk and needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
-                sizes = f"{needed / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free"
-                raise InputError(f"this video's mask features need {sizes}: set TMPDIR to a larger disk")
+            self.shape = maps.shape[1:]
+            self.on_disk = self.count * maps[0].numel() > BYTES_KEPT.get(maps.device.type, 0)
         scales = torch.maximum(maps.amax((1, 2)), -maps.amin((1, 2))).clamp(min=1e-12) / 127
         values = (maps / scales[:, None, None]).round_().to(torch.int8).contiguous()
         if self.on_disk:
@@ -58,6 +62,18 @@ class Spill:
             self.file.seek(index * values.size)
             self.file.readinto(values.data)
         return torch.from_numpy(values)
+
+
+def look_through(
+    frames: KeyFrames, look: Callable[[Tensor], Sequence[Tensor]], device: torch.device
+) -> tuple[list[Tensor], Spill]:
+    """`look` on all key frames, a few at a time. Its last output is spilled, and each of the others is concatenated."""
+    outputs, spill = [], Spill(len(frames.indices))
+    for pixels in frames.chunks(device):
+        *small, maps = look(pixels)
+        outputs.append([x.clone() for x in small])  # a view would keep alive all that it was cut from
+        spill.extend(maps)
+    return [torch.cat(parts) for parts in zip(*outputs)], spill
 
 
 def fill_masks(masks: np.ndarray, owners: np.ndarray, logits: Tensor) -> None:
@@ -120,7 +136,7 @@ class LazyMasks(Sequence):
                 key, share = divmod(float(self.positions[index]), 1)
                 vectors = self.vectors[:, int(key)].lerp(self.vectors[:, int(key) + (share > 0)], share)
                 logits = self.mask_logits(vectors, features).float().split(self.counts)
-                for some in in_chunks(len(found), math.prod(size) // 4, device):  # most rows are skipped
+                for some in slices(len(found), math.prod(size) // 4, device):  # most rows are skipped
                     unions = torch.stack([logits[text].amax(0) for text in found[some]])
                     fill_masks(masks, found[some], unions)
             yield masks

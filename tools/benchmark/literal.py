@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor
 
+from refiner import Refiner
+
 
 def literal_refiner(
-    refiner: Any, tokens: Tensor, nouns: Tensor, verbs: Tensor, num_steps: Tensor | None = None
+    refiner: Refiner, tokens: Tensor, nouns: Tensor, verbs: Tensor, num_steps: Tensor | None = None
 ) -> Tensor:
     """What `refiner(tokens, nouns, verbs, num_steps)` computes. Padded steps are computed and then discarded."""
     for p in range(nouns.shape[1]):

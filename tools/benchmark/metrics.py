@@ -1,7 +1,5 @@
 """Time J and F beside MeViS's evaluator, on one core and on masks that both must score alike.
 
-    PYTHONPATH=.:MeViS/tools python tools/benchmark_metrics.py --peer metrics [--masks DAVIS/Annotations/480p]
-
 The peer needs opencv-python and scikit-image.
 """
 
@@ -10,35 +8,20 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import tyro
 from PIL import Image
 
 from pr_support import metrics
-from pr_support.commands import run
 from pr_support.datasets.rvos.label_images import read_labels
 from pr_support.errors import InputError
 from pr_support.video.images import list_images, visible_entries
-from tools.benchmark.timing import timed
+from tools.benchmark.timing import Ratio, timed
 
 SIZES = {"480p": (480, 854), "1080p": (1080, 1920)}
 
 
-class Timing(NamedTuple):
-    """CPU seconds for one pair of masks."""
-
-    size: str
-    ours: float
-    peer: float
-
-    @property
-    def ratio(self) -> float:
-        return self.peer / self.ours
-
-
-def time_metrics(peer: str = "metrics", masks: Path | None = None, pairs: int = 20) -> list[Timing]:
+def time_metrics(peer: str, masks: Path | None = None, pairs: int = 50) -> list[Ratio]:
     """`peer` is the import path of MeViS's tools/metrics.py. `masks` has a folder of PNGs for each video."""
     try:
         theirs = importlib.import_module(peer)
@@ -59,7 +42,7 @@ def time_metrics(peer: str = "metrics", masks: Path | None = None, pairs: int = 
             partial(both, theirs.db_eval_iou, theirs.db_eval_boundary, a, b), 3, time.process_time
         )
         np.testing.assert_array_equal(values, expected)
-        timings.append(Timing(name, ours / len(a), reference / len(a)))
+        timings.append(Ratio(f"J and F, {name}, per mask", ours / len(a), reference / len(a)))
     return timings
 
 
@@ -80,12 +63,3 @@ def real_pairs(folder: Path, count: int) -> list[np.ndarray]:
     if not chosen:
         raise InputError(f"{folder} holds no folders of masks")
     return [np.stack([np.where(read_labels(path), 1, -1) for path in pair]).astype(np.float32) for pair in chosen]
-
-
-def main() -> None:
-    for timing in tyro.cli(time_metrics):
-        print(f"{timing.size}: {1e3 * timing.ours:.2f} ms against {1e3 * timing.peer:.1f} ms, {timing.ratio:.1f}x")
-
-
-if __name__ == "__main__":
-    run(main)

@@ -1,9 +1,8 @@
-"""RVOS at the paper's size, with random weights and generated frames: neither changes the work that is done."""
+"""RVOS inference at the paper's size, with random weights and generated frames: neither changes the work."""
 
 import copy
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,16 +12,15 @@ from einops import einsum
 from torch import Tensor
 from transformers import Mask2FormerConfig, Mask2FormerForUniversalSegmentation
 
+from backbones import Phrases
 from planner_refiner import RVOS, RVOSConfig
 from pr_support.datasets import shapes
-from pr_support.datasets.masks import Expression
-from pr_support.devices import default_device, inference
+from pr_support.devices import default_device, inference, to_device
+from pr_support.pretrained import roberta
 from pr_support.pretrained.mask2former import IMAGENET_MEAN, IMAGENET_STD, Segmenter
 from pr_support.pretrained.segmenters import swin_config
-from pr_support.video import open_video
 from pr_support.video.key_frames import as_tensor, frames_at_once
-from tools.benchmark.timing import Ratio, iteration, random_phrases, timed
-from train_rvos import PRESETS, RVOSTraining, prepare
+from tools.benchmark.timing import Ratio, timed
 
 
 def stock_mask2former() -> Any:
@@ -36,8 +34,13 @@ def generated_texts(count: int) -> list[str]:
     return [shapes.describe(rng, shapes.make_scene(rng, (1, 3), 9)[0]) for _ in range(count)]
 
 
+def random_phrases(texts: Sequence[str]) -> list[Phrases]:
+    """Stand-ins for RoBERTa's vectors, two steps for each text, for timings that must not download it."""
+    return [Phrases(*(torch.randn(rows, roberta.WIDTH).half() for rows in (10, 2, 2))) for _ in texts]
+
+
 def run_stock(stock: Any, frames: Tensor, queries: Tensor) -> Tensor:
-    """Mask2Former on every frame for one expression's queries, as LMPM's design requires -> the last frame's masks."""
+    """Mask2Former on every frame for one text's queries, as LMPM's design requires -> the last frame's masks."""
     stock.model.transformer_module.queries_features.weight.data = queries.float()
     mean, std = (torch.tensor(x, device=stock.device)[:, None, None] for x in (IMAGENET_MEAN, IMAGENET_STD))
     with inference(stock):
@@ -49,17 +52,18 @@ def run_stock(stock: Any, frames: Tensor, queries: Tensor) -> Tensor:
 def time_inference(frames: int, offline: bool) -> Iterator[Ratio]:
     """We go from text and frames to masks at the video's size. The baseline is charged for Mask2Former alone.
 
-    It does the same work for every expression, so it is timed for one of them and multiplied.
+    It does the same work for every text, so it is timed for one of them and multiplied.
     """
     stock = stock_mask2former()
-    model = RVOS(RVOSConfig(one_target=True), Segmenter(copy.deepcopy(stock))).to(default_device()).eval()
+    model = to_device(RVOS(RVOSConfig(one_target=True), Segmenter(copy.deepcopy(stock)))).eval()
     video = np.random.default_rng(0).integers(256, size=(frames, *model.config.size, 3), dtype=np.uint8)
     pixels, texts = as_tensor(video), generated_texts(16)
-    model.known = random_phrases([*texts, "a warm-up"]) if offline else {}
+    if offline:
+        model.known.add([*texts, "a warm-up"], random_phrases)
     list(model.segment(video[:2], ["a warm-up"]))
 
     with inference(model):
-        language = model.language(model.read(texts))
+        language = model.read(texts)
         assert model.backbone.attend is not None
         queries = model.backbone.attend(model.backbone.segmenter.queries, language)[-1]
         found = model.backbone([pixels[-1:].to(default_device())], language)
@@ -73,33 +77,4 @@ def time_inference(frames: int, offline: bool) -> Iterator[Ratio]:
     baseline, _ = timed(partial(run_stock, stock, pixels, queries), repeats)
     for count in (16, 1):
         ours, _ = timed(partial(lambda some: sum(1 for _ in model.segment(video, some)), texts[:count]), repeats)
-        yield Ratio(f"RVOS inference, {frames} frames, {count} expression(s)", ours, count * baseline)
-
-
-def rvos_iteration(settings: RVOSTraining) -> Callable[[], None]:
-    """An optimiser step on clips that a loader worker has read. Its first call fills the cache of frozen features."""
-    model = RVOS(RVOSConfig(), Segmenter(stock_mask2former()))
-    model.known = random_phrases(generated_texts(64))
-    expressions = tuple(Expression(text, text, (str(k % 4 + 1),)) for k, text in enumerate(model.known))
-    (video,) = shapes.generate("benchmark", 1).videos
-    clip = open_video(np.stack(list(video.video.frames(range(settings.frames)))))
-    video = replace(video, video=clip, expressions=expressions, labelled=video.labelled[: len(clip)])
-    batches = prepare(model, [video], replace(settings, flip=False))
-    read: Any = batches[0]
-    for sample in read[0]:
-        sample.pixels = batches.pixels(sample)
-    return iteration(model, batches, read, settings)
-
-
-def seconds_per_expression(preset: str, texts: int) -> float:
-    """On a GPU of a whole batch, and on a CPU of one clip."""
-    settings, on_gpu = replace(PRESETS[preset].training, texts=texts), torch.cuda.is_available()
-    settings = settings if on_gpu else replace(settings, batch=1)
-    return timed(rvos_iteration(settings), repeats=4 if on_gpu else 2)[0] / (settings.batch * texts)
-
-
-def time_training() -> Iterator[Ratio]:
-    baseline = seconds_per_expression("paper", texts=1)
-    for preset in ("paper", "finetune"):
-        ours = seconds_per_expression(preset, PRESETS[preset].training.texts)
-        yield Ratio(f"RVOS training, {preset}, per expression", ours, baseline)
+        yield Ratio(f"RVOS inference, {frames} frames, {count} text(s)", ours, count * baseline)

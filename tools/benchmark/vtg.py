@@ -11,7 +11,7 @@ import torch
 
 from planner_refiner import VTG
 from pr_support.datasets.vtg import SpanVideo, read_annotations
-from pr_support.devices import default_device, inference
+from pr_support.devices import default_device, inference, to_device
 from tools.benchmark.timing import Ratio, timed
 from train_vtg import PRESETS
 
@@ -32,7 +32,7 @@ def time_2d_tan(peer: str, queries: int = 2) -> float:
 def ground_all(model: VTG, videos: list[SpanVideo], features: torch.Tensor) -> None:
     for video in videos:
         rows = features[: round(video.duration * ROWS_A_SECOND)]
-        model.ground(rows, [query.text for query in video.queries], video.duration)
+        model.ground(rows, video.texts, video.duration)
 
 
 def time_grounding(peer: str, annotations: Path) -> Iterator[Ratio]:
@@ -41,7 +41,7 @@ def time_grounding(peer: str, annotations: Path) -> Iterator[Ratio]:
     features = torch.randn(round(max(video.duration for video in videos) * ROWS_A_SECOND), WIDTH)
     few = [replace(videos[0], queries=videos[0].queries[:: max(1, len(videos[0].queries) // 40)])]
     for preset, some in (("paper", few), ("small", videos[::5])):
-        model = VTG(replace(PRESETS[preset].model, parser="builtin")).to(default_device())
+        model = to_device(VTG(replace(PRESETS[preset].model, parser="builtin", reading="default")))
         model.ground(features, ["a warm-up"], 1.0)
         ours, _ = timed(partial(ground_all, model, some, features))
         yield Ratio(f"VTG inference, {preset}, per query", ours / sum(len(video.queries) for video in some), baseline)

@@ -1,0 +1,85 @@
+"""What `predict.py explain` shows: the model's answer after each step of the plan, and where that step attended."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from einops import rearrange, reduce
+from torch import Tensor, nn
+
+from backbones import Clips, Language, Tracks
+from heads import mask_logits
+from planner_refiner import RVOS, VTG, PlannerRefiner
+from pr_support.devices import inference
+from pr_support.drawing.charts import Timeline
+from pr_support.drawing.masks import THUMBNAIL_SIDE, shrunk, spread
+from pr_support.drawing.steps import Scene, Step, draw_mask_steps, draw_span_steps
+from pr_support.errors import InputError
+from pr_support.video import VideoSource
+from refiner import GuidedAttention
+
+MAX_STEPS, MAX_FRAMES, FRAMES_SHOWN, TRACKS_SHOWN = 16, 300, 5, 8
+CHAINED = ("full", "swapped", "no-language", "no-planner")  # the variants that take steps in space and in time
+
+
+@contextmanager
+def attention_received(stage: GuidedAttention) -> Iterator[list[Tensor]]:
+    """Collect, for each of the stage's sequences, the attention that each token gets: a mean over heads and tokens."""
+    seen: list[Tensor] = []
+
+    def look(_module: nn.Module, _inputs: Any, qkv: Tensor) -> None:
+        frames, qkv = qkv.shape[1], rearrange(qkv.float(), f"b t n c -> {stage.sequences}")
+        q, k, _ = rearrange(qkv, "seq length (qkv heads d) -> qkv seq heads length d", qkv=3, heads=stage.heads)
+        scores = q @ k.mT / q.shape[-1] ** 0.5 + (0 if stage.time_bias is None else stage.time_bias(frames, frames))
+        seen.extend(reduce(scores.float().softmax(-1), "seq heads looking seen -> seq seen", "mean").cpu())
+
+    with stage.to_qkv.register_forward_hook(look):
+        yield seen
+
+
+def trace(model: PlannerRefiner, visual: Tracks | Clips, language: Language, text: str) -> tuple[list[Step], list[Any]]:
+    """Each step's attention, and the head's answer if the plan ended there."""
+    if model.config.variant not in CHAINED:
+        raise InputError(f"explain draws a chain of steps in space and time, which '{model.config.variant}' lacks")
+    (plan,), (_, t, n, _), steps, answers = model.plan([text]), visual.tokens.shape, [], []
+    if len(plan) > MAX_STEPS:
+        raise InputError(f"explain draws up to {MAX_STEPS} steps, and this text has {len(plan)}")
+    with attention_received(model.refiner.spatial) as spatial, attention_received(model.refiner.temporal) as temporal:
+        for p, prompt in enumerate(plan, start=1):
+            answers.append(model.answer(visual, language._replace(num_steps=torch.tensor([p]))))
+            steps.append(Step(prompt.noun, prompt.verb, np.stack(spatial[-t:]), np.stack(temporal[-n:])))
+    return steps, answers
+
+
+def explain_masks(model: RVOS, video: VideoSource, text: str, path: Path, fps: float | None = None) -> None:
+    frames = model.key_frames(video, 1, fps)
+    if len(frames.indices) > MAX_FRAMES:
+        raise InputError(f"explain draws up to {MAX_FRAMES} frames at the model's rate, not {len(frames.indices)}")
+    keys, (size, stride) = spread(len(frames.indices), FRAMES_SHOWN), shrunk(frames.video.size, THUMBNAIL_SIDE)
+    shown, middle = frames.indices[keys].tolist(), keys[len(keys) // 2]
+    with inference(model):
+        language = model.read([text])
+        seen, mask_features = model.watch(frames, language)
+        tracks = model.track(seen)
+        steps, answers = trace(model, tracks, language, text)
+        logits = mask_logits(tracks.mask_vectors[0, middle].float(), mask_features[middle]).float()
+        objects = F.interpolate(logits[None], size, mode="bilinear")[0].cpu().numpy() > 0
+
+    scores = [answer.track_chances[0].cpu().numpy() for answer in answers]
+    lazy = [model.masks(frames, model.choose(answer), mask_features) for answer in answers]
+    masks = [np.stack([mask[0, ::stride, ::stride] for mask in own.at(shown)]) for own in lazy]
+    notable = np.argsort(-np.max(scores, axis=0) - tracks.chances[0].mean(0).cpu().numpy())[:TRACKS_SHOWN]
+    scene = Scene(np.stack(list(frames.video.frames(shown, size))), middle, objects, sorted(notable.tolist()))
+    draw_mask_steps(text, steps, scene, scores, masks, path)
+
+
+def explain_spans(model: VTG, source: Any, text: str, path: Path, duration: float | None = None) -> None:
+    features, duration = model.features(source, duration)
+    with inference(model):
+        steps, answers = trace(model, model.watch(features, duration), model.read([text]), text)
+    scores = [logits[0].float().sigmoid().cpu().numpy() for logits in answers]
+    draw_span_steps(text, steps, [Timeline(text, duration, model.spans.cpu().numpy(), own) for own in scores], path)
