@@ -99,8 +99,10 @@ def read_data(settings: VTGSettings) -> tuple[Splits[SpanVideo], Rows]:
         return vtg.read_splits(settings.data, features), features
     if settings.data or settings.features:
         raise InputError("--data and --features go together; `predict.py extract` makes features from videos")
-    parts = [events.generate("train", 400), events.generate("validation", 24), events.generate("test", 100)]
-    return Splits(*(videos for videos, _ in parts)), {name: rows for _, own in parts for name, rows in own.items()}
+    train, train_rows = events.generate("train", 400)
+    validation, validation_rows = events.generate("validation", 24)
+    test, test_rows = events.generate("test", 100)
+    return Splits(train, validation, test), train_rows | validation_rows | test_rows
 
 
 def start_model(settings: VTGSettings, found: Survey) -> VTG:
