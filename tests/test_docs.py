@@ -66,15 +66,14 @@ def test_links_lead_to_files_and_headings(page):
             assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_every_name_in_the_guide_to_the_paper_exists():
-    quoted = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "paper.md").read_text()))
-    defined = {
-        name for file in (ROOT / "tests").rglob("*.py") for name in re.findall(r"def (test_\w+)", file.read_text())
-    }
-    tests, dotted = {name for name in quoted if name.startswith("test_")}, {name for name in quoted if "." in name}
-    assert len(tests) > 20 and tests <= defined
-    for name in dotted:
-        assert (ROOT / name).exists() if name.endswith(".py") else pkgutil.resolve_name(name)
+def test_every_name_in_the_guide_to_the_paper_links_to_the_file_that_defines_it():
+    guide = (ROOT / "docs" / "paper.md").read_text()
+    links = dict(re.findall(r"\[`([\w.]+)`\]\(\.\./([\w./]+)\)", guide))
+    assert len(links) > 60 and links.keys() == set(re.findall(r"`(test_\w+|\w+\.[\w.]+)`", guide))
+    for name, file in links.items():
+        last = name.rpartition(".")[2]
+        assert name == file or re.search(rf"(def|class) {last}\b|^{last}\b.* = ", (ROOT / file).read_text(), re.M), name
+        assert name == file or name.startswith("test_") or pkgutil.resolve_name(name)
 
 
 def test_the_walkthrough_prints_every_shape(capsys, monkeypatch):
