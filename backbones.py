@@ -56,14 +56,16 @@ def encode_plans(plans: Sequence[Sequence[SubPrompt]]) -> list[Phrases]:
     def sub_prompt(step: SubPrompt) -> tuple[str, ...]:
         return tuple(step.words[i] for i in step.noun_positions + step.verb_positions) or sentence(step)
 
+    steps = [step for plan in plans for step in plan]
+    distinct = list(dict.fromkeys(words for step in steps for words in (sentence(step), sub_prompt(step))))
+    last_layer = (rearrange(encoded, "l 1 c -> l c") for encoded in roberta.encode_words(distinct))
+    vectors = dict(zip(distinct, last_layer))
+
     def noun_and_verb(step: SubPrompt) -> Tensor:
         """Each is the mean of its own words. The whole sub-prompt stands in for one that is missing."""
         words, cut = vectors[sub_prompt(step)], len(step.noun_positions)
         return torch.stack([(own if len(own) else words).mean(0) for own in (words[:cut], words[cut:])])
 
-    steps = [step for plan in plans for step in plan]
-    distinct = list(dict.fromkeys(words for step in steps for words in (sentence(step), sub_prompt(step))))
-    vectors = {words: encoded[:, 0] for words, encoded in zip(distinct, roberta.encode_words(distinct))}
     phrases = []
     for plan in plans:
         nouns, verbs = torch.stack([noun_and_verb(step) for step in plan], dim=1)
@@ -134,10 +136,14 @@ class AttendToLanguage(nn.Module):
 
 
 class Objects(NamedTuple):
-    """What Mask2Former finds in each frame. e is 1 where the queries do not see the language."""
+    """What Mask2Former finds in each frame. It also gives each token a chance, that the token is worth keeping.
+
+    Where its queries read the text, as in the paper, Lf teaches that chance to mean "an object that the text means".
+    Where they do not, as in the toy, it means "any object", and e is 1.
+    """
 
     tokens: Tensor  # [f, e, k, n, c], from each decoder layer
-    places: Tensor  # [f, e, n, 4]: x, y and root of the area of each token's mask, then the chance that it is an object
+    places: Tensor  # [f, e, n, 4]: x, y and root of the area of each token's mask, then the token's chance
     mask_features: Tensor  # [f, c, h, w]
 
 
@@ -146,7 +152,7 @@ class Sightings(NamedTuple):
 
     tokens: Tensor  # [b, t, n, c]
     places: Tensor  # [b, t, n, 4]
-    times: Tensor  # [b, t], in frames at the model's rate
+    times: Tensor  # [b, t], strictly ascending, in frames at the model's rate
 
     @classmethod
     def of(cls, tokens: Tensor, places: Tensor, times: Tensor) -> "Sightings":
@@ -161,7 +167,7 @@ class Tracks(NamedTuple):
 
     tokens: Tensor  # [b, t, n, c]
     mask_vectors: Tensor  # [b, t, n, c]: dotted with a frame's mask features, each gives its token's mask
-    chances: Tensor  # [b, t, n] that a token is an object
+    chances: Tensor  # [b, t, n], as the segmenter gave them
 
 
 Stage = Callable[[list[Tensor]], Sequence[Tensor]]
@@ -177,15 +183,8 @@ class ObjectBackbone(nn.Module):
         self.segmenter = segmenter
         self.attend = AttendToLanguage(segmenter.dim, heads) if language_at_queries else None
 
-    def stages(self) -> list[Stage]:
-        """The functions, from frames onward, that never see the text. The output of the frozen ones can be cached."""
-        pixel_path: list[Stage] = [self.segmenter.encode_frames, self.segmenter.decode_pixels]
-        if self.attend is not None:
-            return pixel_path
-        return [*pixel_path, lambda pixels: self.find(pixels, self.segmenter.queries[None, None])]
-
     def forward(self, x: list[Tensor], language: Language, videos: int = 1, stages_done: int = 0) -> Objects:
-        """[frames], or the output of `stages_done` stages, from `videos` clips that have as many texts each."""
+        """`x` is [frames], from `videos` clips with as many texts each, or what the first of `stages` made of them."""
         for stage in self.stages()[stages_done:]:
             x = list(stage(x))
         if self.attend is None:
@@ -193,11 +192,21 @@ class ObjectBackbone(nn.Module):
         queries = self.attend(self.segmenter.queries, language)  # Q̄_f
         return self.find(x, rearrange(queries, "(v e) n c -> v e n c", v=videos))
 
-    def find(self, pixels: list[Tensor], queries: Tensor) -> Objects:
-        mask_features = pixels[-1]
+    def stages(self) -> list[Stage]:
+        """The steps that never see the text. Training runs the frozen ones in advance, and keeps their output."""
+        swin, pixel_decoder = self.segmenter.encode_frames, self.segmenter.decode_pixels
+        return [swin, pixel_decoder] if self.attend else [swin, pixel_decoder, self.find_without_language]
+
+    def find(self, maps: list[Tensor], queries: Tensor) -> Objects:
+        """Mask2Former's decoder, for [v, e, n, c] queries. The pixel decoder's last map is the mask features."""
+        mask_features = maps[-1]
         queries = repeat(queries, "v e n c -> (v t) e n c", t=len(mask_features) // len(queries))
-        tokens = self.segmenter.decode_queries(pixels, queries)
-        return Objects(tokens, self.locate(tokens[:, :, -1], mask_features), mask_features)
+        tokens = self.segmenter.decode_queries(maps, queries)
+        last_layer = tokens[:, :, -1]
+        return Objects(tokens, self.locate(last_layer, mask_features), mask_features)
+
+    def find_without_language(self, maps: list[Tensor]) -> Objects:
+        return self.find(maps, rearrange(self.segmenter.queries, "n c -> 1 1 n c"))
 
     @torch.no_grad()
     def locate(self, tokens: Tensor, mask_features: Tensor) -> Tensor:
@@ -236,7 +245,7 @@ class Clips(NamedTuple):
 def pool_clips(features: Tensor, clips: int) -> Tensor:
     """[rows, ..., d] features -> [clips, ..., d]: rows of unit length, averaged evenly, as in 2D-TAN.
 
-    What a video shows throughout cannot tell its spans apart and invites learning it by heart, so it is taken away.
+    What a video shows throughout cannot tell its spans apart and helps to memorise it, so it is taken away.
     """
     rows = rearrange(F.normalize(features.float(), dim=-1), "rows ... -> 1 rows (...)")
     pooled = F.adaptive_avg_pool2d(rows, (clips, None)).reshape(clips, *features.shape[1:])
@@ -246,10 +255,11 @@ def pool_clips(features: Tensor, clips: int) -> Tensor:
 class ClipBackbone(nn.Module):
     """Pooled clip features -> [b, t, n, c] tokens. `shape` is one clip's: (d,), or (n, d) if it has a spatial axis.
 
-    A flat vector is cut into `tokens` pieces. Nothing later sees their order, so each is lifted by its own weights.
+    C3D's features have no spatial axis, so a flat vector is cut into `tokens` pieces: for the paper's N_f, 512 of eight
+    numbers. "Space" then runs across those. Nothing later sees their order, so each is lifted by its own weights.
     """
 
-    # A token starts as little but its bias, and the features fade in slowly. Otherwise few videos are learned by heart.
+    # A token starts as little more than its bias, and the features fade in, or a small training set is memorised.
     LIFT_START, BIAS_START, LIFT_GAIN = 0.1, 0.5, 0.5
 
     def __init__(self, shape: Sequence[int], tokens: int, dim: int, dropout: float) -> None:
@@ -269,7 +279,9 @@ class ClipBackbone(nn.Module):
         return rearrange(tokens, "b t n pieces c -> b t (n pieces) c").contiguous()
 
     def change(self, x: Tensor) -> Tensor:
-        """How far each piece is from the clip before it, and from the video's mean, against what is usual for it."""
-        second_clip = x[:, :2][:, -1:]  # stands in for the one before the first
-        distances = torch.stack([x.diff(dim=1, prepend=second_clip).norm(dim=-1), x.norm(dim=-1)], dim=-1)
+        """Each piece's distance from the clip before and from the video's mean, relative to its own mean distances."""
+        before_first = x[:, :2][:, -1:]  # the second clip stands in, or the first if it is the only one
+        from_before = x.diff(dim=1, prepend=before_first).norm(dim=-1)
+        from_mean = x.norm(dim=-1)  # `pool_clips` has made the mean zero
+        distances = torch.stack([from_before, from_mean], dim=-1)
         return distances / (reduce(distances, "b t ... -> b 1 ...", "mean") + 1e-3) - 1

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from backbones import AttendToLanguage, Clips, Language, Tracks
 from objectives import span_iou
 
-LEAST_CHANCE = 1e-3  # keeps the logarithm finite for a token that is surely no object
+LEAST_CHANCE = 1e-3  # keeps the logarithm of a token's chance finite
+PRIOR_WEIGHT = 0.5  # the segmenter's opinion counts for half, so that the head can overrule it
 LOYALTY = 6.0  # at inference, the logits by which another track must win a frame from the one that wins the video
 GRID_POINTS = 16  # a long span's ends lie on a grid with at least this many points along it
 MAX_OVERLAP = 0.4  # a span is dropped if its IoU with a better one is above this
@@ -24,11 +25,11 @@ class Referred(NamedTuple):
 
     logits: Tensor  # [k, b, q]: whether a query has found an object that the text means
     mask_vectors: Tensor  # [k, b, q, t, c]: that object's mask in each frame, once dotted with the mask features
-    track_logits: Tensor  # [k, b, q, n]: which track that object is
+    track_logits: Tensor  # [k, b, q, n]: which track that object is. No loss reads these: the masks train them.
 
     @property
     def track_chances(self) -> Tensor:
-        """[b, n]: the chance that a track is meant, by the last layer's query that is surest of it."""
+        """[b, n]: the chance that a track is meant, by the last layer's surest query. `explain` draws it."""
         found, pointed_at = self.logits[-1].float().sigmoid(), self.track_logits[-1].float().softmax(-1)
         return reduce(found[..., None] * pointed_at, "b q n -> b n", "max")
 
@@ -36,8 +37,9 @@ class Referred(NamedTuple):
 class RVOSHead(nn.Module):
     """Fig. 4, left: a Transformer decoder, whose queries read the sentence and then the refined tokens.
 
-    In the paper a query is itself dotted with the mask features. One vector cannot follow an object past its
-    look-alike, so here a query points at a track, and takes that track's mask vector in each frame.
+    The video queries, and a logit for whether each has found something, are LMPM's. We read Fig. 4 as dotting each
+    query with the mask features. But one vector cannot follow an object past its look-alike, so this project adds a
+    pointer: a query selects one token in each frame, and takes that token's mask vector.
     """
 
     def __init__(self, dim: int, mask_dim: int, heads: int, queries: int, layers: int, expansion: int) -> None:
@@ -56,12 +58,15 @@ class RVOSHead(nn.Module):
     def forward(self, refined: Tensor, tracks: Tracks, language: Language) -> Referred:
         tokens = self.token_norm(refined)
         queries = self.decode(tokens, language)
-        fit = einsum(self.to_pointer(queries), tokens, "k b q c, b t n c -> k b q t n") / tokens.shape[-1] ** 0.5
-        is_object = rearrange(tracks.chances + LEAST_CHANCE, "b t n -> b 1 t n").sqrt().log()
-        selection, track_logits = select_tracks(fit + is_object, hard=not self.training)
+        found = rearrange(self.to_logit(queries), "k b q 1 -> k b q")
+
+        # A token's score is query·token / √c, plus the log of the chance that the segmenter gave it.
+        scores = einsum(self.to_pointer(queries), tokens, "k b q c, b t n c -> k b q t n") / tokens.shape[-1] ** 0.5
+        prior = PRIOR_WEIGHT * rearrange(tracks.chances + LEAST_CHANCE, "b t n -> b 1 t n").log()
+        selection, track_logits = select_tracks(scores + prior, hard=not self.training)
         candidates = tracks.mask_vectors + self.to_mask(tokens)
         mask_vectors = einsum(selection, candidates, "k b q t n, b t n c -> k b q t c")
-        return Referred(rearrange(self.to_logit(queries), "k b q 1 -> k b q"), mask_vectors, track_logits)
+        return Referred(found, mask_vectors, track_logits)
 
     def decode(self, tokens: Tensor, language: Language) -> Tensor:
         """[b, t, n, c] tokens -> the [k, b, q, c] queries after each layer, since each is trained."""
@@ -72,18 +77,19 @@ class RVOSHead(nn.Module):
         return self.query_norm(torch.stack(outputs))
 
 
-def select_tracks(fit: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
-    """From each token's [..., t, n] fit: its share of its frame, and each track's [..., n] fit over the whole video.
+def select_tracks(scores: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
+    """[..., t, n] scores -> weights that add up to 1 in each frame, and each track's [..., n] mean score.
 
-    Training needs soft shares for its gradient. Inference takes one token, because a blend of two objects is neither.
+    A token's score is joined by its track's mean, because a frame alone may not show which object does the action.
+    Training needs soft weights for its gradient. Inference takes one token, because a blend of two objects is neither.
     """
-    whole_track = reduce(fit, "... t n -> ... n", "mean")
-    logits = fit + whole_track[..., None, :]
+    whole_track = reduce(scores, "... t n -> ... n", "mean")
+    logits = scores + whole_track[..., None, :]
     if not hard:
         return logits.softmax(dim=-1), whole_track
-    best_track = F.one_hot(whole_track.argmax(-1), fit.shape[-1])
+    best_track = F.one_hot(whole_track.argmax(-1), scores.shape[-1])
     best_token = (logits + LOYALTY * best_track[..., None, :]).argmax(-1)
-    return F.one_hot(best_token, fit.shape[-1]).to(fit), whole_track
+    return F.one_hot(best_token, scores.shape[-1]).to(scores), whole_track
 
 
 def mask_logits(mask_vectors: Tensor, mask_features: Tensor) -> Tensor:
@@ -111,14 +117,14 @@ class VTGHead(nn.Module):
 class Segments(nn.Module):
     """This project's addition to Fig. 4: a vector for each span of clips. [b, t, c] -> [b, s, 2c].
 
-    In the paper a segment is a single clip, and few true spans are that short. The mean of a span's clips would not do
-    either: its dot product is always greatest for one clip. So a span has a content, which is a sum over its clips, and
-    an outline, which is a function of its two ends and of where it lies.
+    The paper has T segments, so we read a segment as one clip, and few true spans are that short. The mean of a span's
+    clips would not do either: its dot product is always greatest for one clip. So a span has a content, which is a sum
+    over its clips, and an outline, which is a function of its two ends and of where it lies.
     """
 
     # These set how fast each part learns, and were chosen on Charades-STA's validation videos.
     CONTENT_GAIN, OUTLINE_GAIN = 3.0, 2.0
-    ENDS_GAIN = 0.2  # one clip is weak evidence: at full weight, a small data set's ends are learned by heart
+    ENDS_GAIN = 0.2  # one clip is weak evidence: at full weight, a small training set is memorised
     USUAL_SECONDS = 30.0  # a video's duration enters as its logarithm against this
 
     spans: Tensor
@@ -136,7 +142,7 @@ class Segments(nn.Module):
         return torch.cat([self.CONTENT_GAIN * content, self.OUTLINE_GAIN * outline], dim=-1)
 
     def content(self, clips: Tensor) -> Tensor:
-        """The sum of a span's clips over the root of their number, so that each clip that fits raises the score."""
+        """Σ clips / √(length · t). Each clip that fits raises the score, and finer clips leave its scale as it is."""
         start, end = self.spans.T
         sum_before = F.pad(clips.cumsum(1), (0, 0, 1, 0))
         sums = sum_before.index_select(1, end) - sum_before.index_select(1, start)
@@ -144,7 +150,8 @@ class Segments(nn.Module):
 
     def outline(self, clips: Tensor, seconds: Tensor) -> Tensor:
         start, end = self.spans.T
-        # A span's ends lie in the t + 1 gaps between clips. A gap is known by the clip on either side of it.
+        # Four clips count, each in its own role, with a clip of zeros beyond each end of the video:
+        #     ... before [ first ... last ] after ...
         roles = self.ENDS_GAIN * self.from_ends(F.pad(clips, (0, 0, 1, 1)))
         before, first, last, after = rearrange(roles, "b t (role c) -> role b t c", role=4)
         opening = (before[:, :-1] + first[:, 1:]).index_select(1, start)

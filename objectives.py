@@ -3,7 +3,8 @@
 The paper takes its mask losses from LMPM: match predictions to objects one to one, then score each pair.
 Every loss here is one value for each text, so a batch can be cut up in any way.
 
-Axes: k decoder layers, v videos, e texts about a video, q predictions, o true objects, t frames, s sampled points.
+Axes: k layers (the head's for Lv, Mask2Former's for Lf), v videos, e texts about a video, q predictions, o true
+objects, t frames, s sampled points.
 """
 
 from typing import NamedTuple
@@ -25,7 +26,7 @@ class Points(NamedTuple):
 
     features: Tensor  # [v, t, s, c]
     truth: Tensor  # [v, e, o, t, s], zero for padding and for frames without labels
-    labelled: Tensor  # [v, t], 1 or 0
+    labelled: Tensor  # [v, t], 1 or 0. Every clip has a labelled frame.
     present: Tensor  # [v, e, o, t], whether the object is in the frame
 
 
@@ -85,10 +86,11 @@ def video_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
     class_losses = F.binary_cross_entropy_with_logits(logits.float(), is_object, weight, reduction="none")
     class_loss = (class_losses.sum(-1) / weight.sum(-1)).sum(0)
 
+    # The matched predictions are scored again, this time with a gradient.
     matched = einsum(matches.to(vectors.dtype), vectors, "k v e o q, k v e q t c -> v e k o t c")
     costs = mask_costs(rearrange(matched, "v e k o t c -> v e (k o) t c"), points)
-    costs = rearrange(costs, "v e (k match) o -> v e k match o", k=len(logits))
-    own_costs = einsum(costs, "v e k o o -> v e o")  # the diagonal: each object against its own match
+    costs = reduce(costs, "v e (k match) o -> v e match o", "sum", k=len(logits))
+    own_costs = costs.diagonal(dim1=-2, dim2=-1)  # [v, e, o]: each object against its own match
     real = points.present.any(-1)
     return CLASS_WEIGHT * class_loss + (own_costs * real).sum(-1) / real.sum(-1).clamp(min=1)
 
@@ -107,7 +109,7 @@ def frame_loss(logits: Tensor, vectors: Tensor, points: Points) -> Tensor:
 
 
 def span_iou(spans: Tensor, truths: Tensor) -> Tensor:
-    """The overlap o_i of [s, 2] spans with the nearest of each query's [b, o, 2] true spans: [b, s]."""
+    """The overlap o_i of [spans, 2] with the nearest of each text's [b, o, 2] true spans: [b, spans]."""
     (start, end), (true_start, true_end) = spans.unbind(-1), truths[:, :, None].unbind(-1)
     shared = (torch.minimum(end, true_end) - torch.maximum(start, true_start)).clamp(min=0)
     return (shared / (end - start + true_end - true_start - shared)).amax(dim=1)

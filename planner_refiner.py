@@ -6,6 +6,10 @@
 
 Either call encodes the video once, however many texts it is given. Calling a model on a batch gives its losses.
 
+    texts    -- read --> Language --------------------------.
+    frames   -- watch --> Sightings -- track --> Tracks -- answer --> Referred, whose vectors give masks    (RVOS)
+    features -- watch --------------------------> Clips -- answer --> a logit for each span                 (VTG)
+
 Axes: b texts, v videos, e texts about one video, t frames or clips, n tokens, c channels, k decoder layers, q queries.
 """
 
@@ -112,7 +116,7 @@ class PlannerRefiner(nn.Module):
         self.refiner = VARIANTS[config.variant](dim, config.heads, config.expansion)
 
     def plan(self, texts: Sequence[str]) -> list[list[SubPrompt]]:
-        if self.config.variant == "no-planner":
+        if self.config.variant == "no-planner":  # one step without phrases, so the whole sentence stands in for both
             return [[SubPrompt(tuple(split_words(text)), (), ())] for text in texts]
         return Planner(self.config.parser, self.config.reading).plan_many(texts)  # Eq. 1
 
@@ -121,12 +125,14 @@ class PlannerRefiner(nn.Module):
         return encode_plans(self.plan(texts))
 
     def read(self, texts: Sequence[str]) -> Language:
+        """`encode`, or what was remembered of it, projected to the model's width."""
         return self.language(self.known.look_up(texts, self.encode))
 
     def answer(self, visual: Tracks | Clips, language: Language) -> Any:
         """Fig. 2, stages 2 and 3. `visual` has a row for each text, or for each video if as many texts share each."""
         copies = len(language.words) // len(visual.tokens)
-        visual = type(visual)(*(repeat(x, "v ... -> (v e) ...", e=copies) for x in visual))
+        for_each_text = [repeat(field, "v ... -> (v e) ...", e=copies) for field in visual]
+        visual = type(visual)(*for_each_text)
         refined = self.refiner(visual.tokens, language.nouns, language.verbs, language.num_steps)  # §3.3
         return self.head(refined, visual, language)  # §3.4
 
@@ -155,25 +161,31 @@ class RVOS(PlannerRefiner):
         self.head = RVOSHead(segmenter.dim, segmenter.mask_dim, *decoder)
 
     def track(self, seen: Sightings) -> Tracks:
-        order = follow(*seen, tracks=self.config.tracks)[..., None]
+        """Keep each frame's likeliest tokens, and order them by looks and course, so that Eq. 3 follows one object."""
+        order = follow(seen.tokens, seen.places, seen.times, self.config.tracks)[..., None]
         tokens, places = seen.tokens.take_along_dim(order, dim=2), seen.places.take_along_dim(order, dim=2)
         mask_vectors = self.backbone.segmenter.mask_vectors(tokens)
         return Tracks(tokens + self.motion(places, seen.times), mask_vectors, chances=places[..., 3])
 
     def forward(self, batch: ClipBatch) -> dict[str, Tensor]:
-        """The terms of L_RVOS = λf·Lf + λv·Lv, each [v, e]."""
+        """The terms of L_RVOS = λf·Lf + λv·Lv, each [v, e].
+
+        The batch has v clips of t frames, with e texts each and their objects' true masks. Its `features` are the
+        frames or, if the backbone's first `stages_done` stages are frozen, their output.
+        """
         (v, e), segmenter = batch.masks.shape[:2], self.backbone.segmenter
         language = self.read(batch.texts)
         objects = self.backbone(batch.features, language, v, batch.stages_done)
-        tracks = self.track(Sightings.of(objects.tokens[:, :, -1], objects.places, batch.times))
+        last_layer = objects.tokens[:, :, -1]
+        tracks = self.track(Sightings.of(last_layer, objects.places, batch.times))
         referred = self.answer(tracks, language)
 
         mask_features = rearrange(objects.mask_features, "(v t) c h w -> v t c h w", v=v)
-        points = sample_points(mask_features, batch.masks, batch.labelled, batch.pixels)
+        points = sample_points(mask_features, batch.masks, batch.labelled, batch.sampled_pixels)
         logits = rearrange(referred.logits, "k (v e) q -> k v e q", v=v)
         vectors = rearrange(referred.mask_vectors, "k (v e) q t c -> k v e q t c", v=v)
         losses = {"video": self.config.video_weight * video_loss(logits, vectors, points)}
-        if objects.tokens.requires_grad:  # Lf trains only the segmenter
+        if segmenter.queries.requires_grad:  # Lf judges the segmenter's own masks, so a frozen one has no use for it
             tokens = rearrange(objects.tokens.expand(-1, e, -1, -1, -1), "(v t) e k n c -> k v e t n c", v=v)
             per_frame = frame_loss(segmenter.objectness(tokens), segmenter.mask_vectors(tokens), points)
             losses["frame"] = self.config.frame_weight * per_frame
@@ -204,8 +216,8 @@ class RVOS(PlannerRefiner):
     def watch(self, frames: KeyFrames, language: Language) -> tuple[Sightings, Spill]:
         """§3.1 on a whole video: its tokens, and its mask features."""
 
-        def look(pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            tokens, places, mask_features = self.backbone([pixels], language)
+        def look(some_frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            tokens, places, mask_features = self.backbone([some_frames], language)
             return tokens[:, :, -1].float(), places, mask_features
 
         (tokens, places), mask_features = look_through(frames, look, language.words.device)
@@ -221,7 +233,12 @@ class RVOS(PlannerRefiner):
         return [own[kept] for own, kept in zip(vectors, found)]
 
     def masks(self, frames: KeyFrames, vectors: list[Tensor], mask_features: Spill) -> LazyMasks:
-        between_key_frames = inference(self)(self.backbone.segmenter.mask_features)
+        """Each frame's dot product, made when it is asked for."""
+
+        @inference(self)
+        def between_key_frames(some_frames: Tensor) -> Tensor:
+            return self.backbone.segmenter.mask_features(some_frames)
+
         return LazyMasks(frames, vectors, mask_features, between_key_frames, mask_logits)
 
     def save(self, folder: str | Path, replace: bool = False) -> None:
@@ -251,7 +268,7 @@ class VTG(PlannerRefiner):
         return self.head.segments.spans
 
     def forward(self, batch: SpanBatch) -> dict[str, Tensor]:
-        """L_VTG, [b]."""
+        """L_VTG, [b]. The batch has pooled clips, each text's video among them, and true spans from 0 to 1."""
         language = self.read(batch.texts)
         tokens = self.backbone(batch.clips).index_select(0, batch.owners)
         logits = self.answer(Clips(tokens, batch.seconds), language)
@@ -280,9 +297,8 @@ class VTG(PlannerRefiner):
     def score_spans(self, features: Tensor, duration: float, texts: Sequence[str]) -> Tensor:
         """[texts, s] scores from 0 to 1."""
         with inference(self):
-            logits = in_chunks(
-                self.answer, self.watch(features, duration), self.read(texts), self.spans.numel() * self.config.dim
-            )
+            clips, language = self.watch(features, duration), self.read(texts)
+            logits = in_chunks(self.answer, clips, language, head_values=self.spans.numel() * self.config.dim)
             return torch.stack(logits).float().sigmoid()
 
     def rank(self, scores: Tensor, duration: float, top: int = 5) -> list[list[Span]]:

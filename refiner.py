@@ -62,6 +62,7 @@ class Refiner(nn.Module):
 class GuidedAttention(nn.Module):
     """SelfAttn([O; Rep(phrase)]): a projection from 2C to C, then a pre-normed Transformer layer.
 
+    The paper says only "self-attention". The projection, the norms and the feed-forward layer are our reading of that.
     `sequences` is SPACE or TIME. Its first axis counts the sequences, and attention runs along its second.
     """
 

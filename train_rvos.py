@@ -39,6 +39,8 @@ class RVOSSettings(ClipSettings):
     model: RVOSConfig
 
 
+# An iteration takes `batch` videos, `micro_batch` at a time, and up to `texts` texts of each. The rate warms up
+# and falls as a cosine, or falls tenfold at the share `drop_at` of the run. --help explains every setting.
 # fmt: off
 PRESETS = {settings.preset: settings for settings in [
     RVOSSettings(
@@ -57,16 +59,17 @@ PRESETS = {settings.preset: settings for settings in [
         preset="finetune", iterations=2000, epochs=10, learning_rate=1e-4, batch=4, texts=8, micro_batch=1,
         frozen="pixels", workers=4, cache_gb=8, model=RVOSConfig(),
     ),
-    RVOSSettings(  # §5.1, and LMPM where the paper follows it
+    RVOSSettings(  # §5.1. docs/paper.md lists what the model adds where the paper is silent.
         preset="paper", iterations=50_000, learning_rate=1e-5, batch=8, texts=8, micro_batch=1, clip_norm=0.01,
-        drop_at=0.8, augment=True, workers=4, model=RVOSConfig(parser="benepar", reading="prose"),
+        drop_at=0.8, frames=6, augment=True, workers=4, model=RVOSConfig(parser="benepar", reading="prose"),
     ),
 ]}
 # fmt: on
 
 
-def train(model: RVOS, batches: ClipBatches, run: Run, validate: Score = dict) -> None:
-    optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)
+def train(model: RVOS, batches: ClipBatches, run: Run, validate: Score | None = None) -> None:
+    """`run.iterations` sets each step's learning rate. Between steps it logs, validates and saves."""
+    optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)  # AdamW, unless Muon is asked for
     shared = processes.shared(model)  # the model itself, unless torchrun started several processes
     for parts in run.iterations(shared, optimiser, batches, validate):
         for batch in parts:  # their gradients add up
@@ -102,6 +105,7 @@ def start_model(settings: RVOSSettings, splits: Splits[MaskVideo]) -> RVOS:
     else:
         decoders_train = FROZEN_STAGES[settings.frozen] < FROZEN_STAGES["pixels"]
         model = to_device(RVOS(settings.model, start_segmenter(settings.segmenter, settings.queries, decoders_train)))
+    # read_flags has refused any setting that would change the sizes of a loaded model.
     model.config = replace(settings.model, one_target=splits.always_one_target)
     return model
 
@@ -111,7 +115,7 @@ def prepare(model: RVOS, videos: Sequence[MaskVideo], settings: RVOSSettings) ->
     segmenter, frozen = model.train().backbone.segmenter, FROZEN_STAGES[settings.frozen]
     freeze(segmenter, frozen)
     if settings.checkpointing:
-        for stage in ("encode_frames", "decode_pixels", "decode_queries")[min(frozen, 2) :]:
+        for stage in ("encode_frames", "decode_pixels", "decode_queries")[frozen:]:
             recompute(segmenter, stage)
         recompute(model.refiner, "step")
     return ClipBatches(videos, settings, model.backbone.stages()[:frozen])

@@ -41,6 +41,8 @@ class VTGSettings(Settings):
     model: VTGConfig
 
 
+# An iteration takes `batch` videos, `micro_batch` at a time, and up to `texts` texts of each. The rate warms up
+# and falls as a cosine, or falls tenfold at the share `drop_at` of the run. --help explains every setting.
 # fmt: off
 PRESETS = {settings.preset: settings for settings in [
     VTGSettings(
@@ -51,7 +53,7 @@ PRESETS = {settings.preset: settings for settings in [
         preset="small", iterations=250, epochs=5, learning_rate=2e-3, batch=16, texts=4, micro_batch=16,
         fit_clips=True, model=VTGConfig(clips=128, tokens=2, dim=32, dropout=0.5),
     ),
-    VTGSettings(  # §5.2
+    VTGSettings(  # §5.2. docs/paper.md lists what the model adds where the paper is silent.
         preset="paper", iterations=15_000, learning_rate=1e-4, batch=64, texts=1, micro_batch=1, weight_decay=0.0,
         clip_norm=math.inf, drop_at=1.0, checkpointing=True, model=VTGConfig(parser="benepar", reading="prose"),
     ),
@@ -59,8 +61,9 @@ PRESETS = {settings.preset: settings for settings in [
 # fmt: on
 
 
-def train(model: VTG, batches: SpanBatches, run: Run, validate: Score = dict) -> None:
-    optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)
+def train(model: VTG, batches: SpanBatches, run: Run, validate: Score | None = None) -> None:
+    """`run.iterations` sets each step's learning rate. Between steps it logs, validates and saves."""
+    optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)  # AdamW, unless Muon is asked for
     shared = processes.shared(model)  # the model itself, unless torchrun started several processes
     for parts in run.iterations(shared, optimiser, batches, validate):
         for batch in parts:  # their gradients add up
@@ -116,6 +119,7 @@ def start_model(settings: VTGSettings, found: Survey) -> VTG:
     check_extractor(found.extractor, model.config.extractor, settings.features)
     if found.shape != (expected := model.config.feature_shape):
         raise InputError(f"{settings.init} reads features of shape {expected}, and these have {found.shape}")
+    # read_flags has refused any setting that would change the sizes of a loaded model.
     model.config = config
     return model
 

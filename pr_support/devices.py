@@ -99,13 +99,14 @@ def slices(count: int, values_each: int, device: torch.device) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def in_chunks(function: Callable[[Any, Any], Iterable], visual: Any, language: Any, values_each: int = 0) -> list:
+def in_chunks(function: Callable[[Any, Any], Iterable], visual: Any, language: Any, head_values: int = 0) -> list:
     """The rows of `function(visual, language)`, a few texts at a time, so that memory does not grow with their number.
 
     Both are named tuples of tensors with a row for each text. `visual` may have one row, which all texts share.
+    A text costs its tokens, and `head_values` more.
     """
     tokens, rows = visual[0], list[Any]()
-    for some in slices(len(language[0]), tokens[0].numel() + values_each, tokens.device):
+    for some in slices(len(language[0]), tokens[0].numel() + head_values, tokens.device):
         own = visual._make(x[some] for x in visual) if len(tokens) > 1 else visual
         rows.extend(function(own, language._make(x[some] for x in language)))
     return rows

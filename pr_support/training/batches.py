@@ -22,7 +22,7 @@ class ClipBatch(NamedTuple):
     texts: list[str]  # (v e)
     masks: Tensor  # boolean [v, e, o, t, h, w], padded with empty objects
     labelled: Tensor  # boolean [v, t]
-    pixels: Tensor  # [v, s]: where among the h x w pixels the losses look
+    sampled_pixels: Tensor  # [v, s]: where among the h x w pixels the losses look
     texts_in_iteration: float
 
 

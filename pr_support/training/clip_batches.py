@@ -129,6 +129,6 @@ class ClipBatches(Batches):
             texts=[text for clip in samples for text in clip.texts],
             masks=torch.stack(masks),
             labelled=stacked("labelled"),
-            pixels=stacked("pixels"),
+            sampled_pixels=stacked("pixels"),
             texts_in_iteration=texts_in_iteration,
         )

@@ -53,7 +53,7 @@ class Run(RunFolder):
             draw_labels(self.path / "labels.png")
 
     def iterations(
-        self, model: nn.Module, optimiser: Optimiser, batches: Batches, validate: Score = dict
+        self, model: nn.Module, optimiser: Optimiser, batches: Batches, validate: Score | None = None
     ) -> Iterator[Iterator[Any]]:
         """For each optimiser step that is still to take, the micro-batches whose gradients add up to it."""
         settings, unshared = self.settings, getattr(model, "module", model)
@@ -72,7 +72,7 @@ class Run(RunFolder):
                 due = time.monotonic() - saved_at > settings.save_every
                 *values, save, stop = processes.total([*self.losses.values(), due, len(signals)])
                 record: dict[str, Any] = {"iteration": done, "losses": dict(zip(self.losses, values))}
-                if done % validate_every == 0 or done == length:
+                if validate and (done % validate_every == 0 or done == length):
                     record["validation"] = scores = validate()
                     if scores and self.writes:
                         bar.write(f"iteration {done}, validation: {_headline(scores)}")
