@@ -14,7 +14,8 @@ RULE = "Eq. 4, gradients"
 CAUSE = "look for .detach(), .data or no_grad"
 SHIFT = 3e-3  # far above float32's rounding, and small enough to cross few of ReLU's corners
 SLACK = 0.02  # the share of a gradient that those two may account for
-NO_EFFECT = 1e-5
+NO_EFFECT = 1e-5  # a relative change that rounding alone can make
+STRAY_ZEROS = 0.01  # in a large gradient, an element or two may cancel to exactly zero
 
 
 def backward(probe: Probe, inputs: Inputs, direction: Tensor) -> None:
@@ -82,7 +83,7 @@ def check_weights(step: Step) -> str | None:
     idle = [name for name, weight in probe.module.named_parameters() if weight.grad is None]
     for name, weight in learnable.items():
         unreached = torch.ones_like(weight) if weight.grad is None else weight.grad == 0
-        if unreached.any():
+        if unreached.float().mean() > STRAY_ZEROS:
             _, bend = effect(partial(probe, *inputs), weight, SHIFT * torch.randn_like(weight) * unreached)
             if bend < 0.5:  # a closed ReLU that the shift opens responds on one side only, which makes this 1
                 raise Failure(RULE, f"{name} affects the output but gets no gradient: {CAUSE}", inputs.example())

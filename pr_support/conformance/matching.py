@@ -75,7 +75,7 @@ class Loss(NamedTuple):
 def check_masks(loss: Loss) -> None:
     """In every frame, the loss draws a mask towards its object, and it is near zero when the two are equal."""
     case = scene("one query and one object", [A], [0])
-    matches = loss(case).matches
+    value, noise, _, matches = loss(case)
     if not any(matches):
         loss.fail(
             "no gradient draws the mask towards its object: it is detached or thresholded, or a sign is wrong", case
@@ -83,6 +83,10 @@ def check_masks(loss: Loss) -> None:
     if not all(matches):
         loss.fail(
             f"the mask of frame {matches.index([])} is not drawn towards its object: not every frame counts", case
+        )
+    if loss(case._replace(masks=case.masks.flip(1))).value <= value + noise / DRAWS:
+        loss.fail(
+            "the masks cost no more in the wrong frames: they are pooled over time before they are compared", case
         )
     # Large, so that few sampled points fall on a rim.
     sure = scene("a perfect prediction", [[6, -6, -6, -6]], [0], width=64)._replace(scores=torch.tensor([6.0]))

@@ -61,13 +61,20 @@ DISPUTED = [
         [("the park", "runs")],
         [("the park", "runs")],
     ),
+    (
+        "(S (NP (DT the) (NN cat)) (VP (VBZ sits)) (, ,) (S (VP (VBG purring))))",
+        [("the cat", "sits"), ("the cat", "purring")],
+        [("the cat", "sits"), ("the cat", "purring")],
+    ),
 ]
 
 
 def check_agreed(decompose: Callable, seed: int) -> None:
-    """Algorithm 1: the main noun with each of one to eight actions, in flat or nested coordinations, and repeated."""
+    """Algorithm 1: the main noun with each of one to eight actions, which may be nested or repeated."""
     for _ in range(2):  # a second call shows state that is kept
         check_plan(decompose, "(S (NP (DT the) (NN bird)) (VP (VBZ flies)))", [("the bird", "flies")])
+    clauses = "(S (S (NP (DT the) (NN bird)) (VP (VBZ flies))) (CC and) (S (NP (PRP it)) (VP (VBZ lands))))"
+    check_plan(decompose, clauses, [("the bird", "flies"), ("the bird", "lands")])
     draw = random.Random(seed)
     for predicate in PREDICATES:
         count = predicate.count("{}")
@@ -79,7 +86,7 @@ def check_agreed(decompose: Callable, seed: int) -> None:
 
 
 def check_disputed(decompose: Callable, reading: str | None) -> None:
-    """Algorithm 1: trees on which the pseudo-code and the prose of §3.2 disagree."""
+    """Algorithm 1: trees on which its readings disagree."""
     if reading is None:
         raise Unchecked('name a reading, "pseudo-code" or "prose"')
     if reading not in ("pseudo-code", "prose"):

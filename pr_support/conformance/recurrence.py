@@ -155,7 +155,7 @@ def diagnose(probe: Probe, inputs: Inputs, out: Tensor) -> str:
     tokens, nouns, verbs = inputs
     apart = torch.stack([probe(tokens, nouns[:, [p]], verbs[:, [p]]) for p in range(nouns.shape[1])])
     mistakes = {
-        "only the last step counts": apart[-1],
+        "only the last step counts, as when every step starts from O_0": apart[-1],
         "only the first step counts": apart[0],
         "the steps are averaged, not chained": apart.mean(dim=0),
         "the steps are summed, not chained": apart.sum(dim=0),

@@ -100,6 +100,7 @@ FAULTY = {
     "each frame": (each_frame(video_loss), "by itself"),
     "matched on one frame": (by_first_frame, "one frame only"),
     "one frame scored": (lambda s, m, t: video_loss(s, m[:, :1], t[:, :1]), "not every frame"),
+    "pooled over time": (lambda s, m, t: video_loss(s, m.mean(1, True), t.mean(1, True)), "pooled over time"),
     "masks detached": (lambda s, m, t: video_loss(s, m.detach(), t), "detached"),
     "scores detached": (lambda s, m, t: video_loss(s.detach(), m, t), "detached"),
     "NaN with no object": (lambda s, m, t: video_loss(s, m, t) / len(t), "NaN or infinite for no object"),

@@ -63,6 +63,7 @@ FAULTY = {
     "inner coordination whole": (with_verbs(split_once), "left whole"),
     "conjuncts twice": (with_verbs(split_and_visit), "more than once"),
     "verb without its object": (lambda tree: [(n, v.split()[0]) for n, v in pseudo_code(tree)], "not the text"),
+    "first clause only": (lambda tree: pseudo_code(tree[0] if tree[0].label() == "S" else tree), "is lost"),
     "repeats dropped": (lambda tree: list(dict.fromkeys(pseudo_code(tree))), "repeated action"),
     "pairs swapped": (lambda tree: [(verb, noun) for noun, verb in pseudo_code(tree)], "swapped"),
 }
