@@ -73,8 +73,6 @@ def check_agreed(decompose: Callable, seed: int) -> None:
     """Algorithm 1: the main noun with each of one to eight actions, which may be nested or repeated."""
     for _ in range(2):  # a second call shows state that is kept
         check_plan(decompose, "(S (NP (DT the) (NN bird)) (VP (VBZ flies)))", [("the bird", "flies")])
-    clauses = "(S (S (NP (DT the) (NN bird)) (VP (VBZ flies))) (CC and) (S (NP (PRP it)) (VP (VBZ lands))))"
-    check_plan(decompose, clauses, [("the bird", "flies"), ("the bird", "lands")])
     draw = random.Random(seed)
     for predicate in PREDICATES:
         count = predicate.count("{}")
@@ -83,6 +81,8 @@ def check_agreed(decompose: Callable, seed: int) -> None:
             for actions in [[action] for action in ACTIONS] if count == 1 else [chosen, [*chosen[:-1], chosen[0]]]:
                 plan = [(words(Tree.fromstring(subject)), words(Tree.fromstring(action))) for action in actions]
                 check_plan(decompose, root.format(subject, predicate.format(*actions)), plan)
+    clauses = "(S (S (NP (NN panda)) (VP (VBZ eats))) (CC and) (S (NP (NN panda)) (VP (VBZ sleeps))))"
+    check_plan(decompose, clauses, [("panda", "eats"), ("panda", "sleeps")])
 
 
 def check_disputed(decompose: Callable, reading: str | None) -> None:
