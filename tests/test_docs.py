@@ -1,10 +1,9 @@
 """The docs' code runs, their commands parse, and what they name exists."""
 
+import json
 import pkgutil
 import re
-import runpy
 import shlex
-import sys
 
 import pytest
 import tyro
@@ -15,6 +14,7 @@ import train_rvos
 import train_vtg
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TOUR = ROOT / "docs" / "tour.ipynb"
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -76,7 +76,16 @@ def test_every_name_in_the_guide_to_the_paper_links_to_the_file_that_defines_it(
         assert name == file or name.startswith("test_") or pkgutil.resolve_name(name)
 
 
-def test_the_walkthrough_prints_every_shape(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["walkthrough.py"])
-    runpy.run_path(str(ROOT / "docs" / "walkthrough.py"), run_name="__main__")
-    assert re.search(r"random weights.*O_1 \(Eq. 2-4\) +b=1, t=9, n=5, c=64", capsys.readouterr().out, re.DOTALL)
+def test_the_tour_runs_and_shows_the_code_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = [cell for cell in json.loads(TOUR.read_bytes())["cells"] if cell["cell_type"] == "code"]
+    names, listings = {"__name__": "tour"}, 0
+    for cell in cells:
+        source = re.sub(r"(ITERATIONS|VIDEOS) = \d+", r"\1 = 4", "".join(cell["source"]))
+        if source.startswith("Source("):
+            stored = "".join(cell["outputs"][0]["data"]["text/markdown"])
+            assert eval(source, names)._repr_markdown_() == stored, "see docs/development.md for how to run it again"
+            listings += 1
+        else:
+            exec(compile(source, TOUR.name, "exec"), names)
+    assert listings > 5 and len(names["run"].records()) == 4 and len(names["masks"]) == 5

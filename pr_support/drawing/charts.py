@@ -1,7 +1,7 @@
 """Charts of a run and of predictions. Users' texts are drawn as they are, never as mathematics."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from pr_support.outputs import whole
 
 VOTE_SHARPNESS = 20  # a span's vote is its score to this power, so only the good ones count
+
+Strip = tuple[str, list[tuple[str, np.ndarray, np.ndarray]]]  # a title, and each image's caption, pixels and outline
 
 
 class Timeline(NamedTuple):
@@ -45,14 +47,14 @@ def draw_losses(records: Sequence[dict[str, Any]], measure: str, path: Path) -> 
     save(figure, path)
 
 
-def draw_strips(strips: Sequence[tuple[str, Mapping[str, np.ndarray]]], columns: int, path: Path) -> None:
-    """Each strip is a title, and up to `columns` images by their captions."""
+def draw_strips(strips: Sequence[Strip], columns: int, path: Path) -> None:
     figure = Figure(figsize=(2.6 * columns, 2.2 * len(strips)))
     for (title, images), row in zip(strips, figure.subfigures(len(strips), squeeze=False)[:, 0]):
         row.suptitle(textwrap.shorten(title, 130), fontsize=10, parse_math=False)
-        for column, (caption, image) in enumerate(images.items()):
-            axes = row.add_axes(((column + 0.02) / columns, 0.02, 0.96 / columns, 0.76))
+        for column, (caption, image, mask) in enumerate(images):
+            axes = row.add_axes(((column + 0.02) / columns, 0.08, 0.96 / columns, 0.72))
             axes.imshow(image)
+            axes.contour(mask, [0.5], colors="white", linewidths=1)
             axes.set_title(caption, fontsize=8, pad=2, parse_math=False)
             axes.set_axis_off()
     save(figure, path)

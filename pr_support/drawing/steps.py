@@ -78,7 +78,7 @@ def draw_span_steps(text: str, steps: Sequence[Step], timelines: Sequence[Timeli
 
 def _rows(text: str, steps: Sequence[Step], last_columns: dict[str, float]) -> tuple[Figure, np.ndarray]:
     """A row for each step, with its sub-prompt written in. Columns are given by their titles and widths."""
-    columns = {"sub-prompt": 2, "spatial attention": 2, "temporal attention": 2.4} | last_columns
+    columns = {"sub-prompt": 1.6, "spatial attention": 2, "temporal attention": 2.4} | last_columns
     figure = Figure(figsize=(1.5 + sum(columns.values()), 0.8 + 1.5 * len(steps)), layout="constrained")
     figure.suptitle(textwrap.fill(f"“{text}”", 110), parse_math=False)
     grid = figure.subplots(len(steps), len(columns), squeeze=False, width_ratios=list(columns.values()))

@@ -34,19 +34,16 @@ def _one_text_for_each_object(video: MaskVideo) -> list[int]:
     return [meant.index(objects) for objects in dict.fromkeys(meant)]
 
 
-def _strips(
-    video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None
-) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+def _strips(video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None) -> Iterator[tuple[str, list]]:
     expression = video.expressions[index]
     frames = [video.labelled[k] for k in spread(len(video.labelled), COLUMNS)]
     size, step = shrunk(video.video.size, THUMBNAIL_SIDE)
     pixels = dict(zip(frames, video.video.frames(frames, size)))
 
-    def tinted(masks: Callable[[int], np.ndarray]) -> dict[str, np.ndarray]:
-        return {video.frame_names[frame]: overlay(pixels[frame], masks(frame), step) for frame in frames}
+    def image(frame: int, masks: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
+        return video.frame_names[frame], overlay(pixels[frame], masks, step), masks.any(0)[::step, ::step]
 
     if predicted is not None:
-        yield f"{video.name}, predicted: {expression.text}", tinted(lambda frame: predicted[frame][[index]])
-    objects = " + ".join(expression.objects) or "none"
-    title = f"{video.name}, object {objects}: {expression.text}"
-    yield title, tinted(lambda frame: video.masks(expression.objects, [frame])[:, 0])
+        yield f"{video.name}, predicted: {expression.text}", [image(k, predicted[k][[index]]) for k in frames]
+    title = f"{video.name}, object {' + '.join(expression.objects) or 'none'}: {expression.text}"
+    yield title, [image(k, video.masks(expression.objects, [k])[:, 0]) for k in frames]
