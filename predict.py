@@ -192,9 +192,8 @@ def explain(model: Any, source: Path, text: str, out: Path, fps: float | None, d
 
 def extract(videos: list[Path], out: Path, extractor: str, fps: float | None) -> None:
     from pr_support.pretrained import extraction
-    from pr_support.video import open_video
 
-    opened = [open_video(video, fps) for video in videos]
+    opened = [extraction.open_timed(video, fps) for video in videos]
     extraction.extract(opened, out, extraction.Extractor(extractor))
     print(f"wrote {out}")
 

@@ -10,14 +10,14 @@ from typing import Any, Literal
 import tyro
 
 from pr_support.commands import run
-from pr_support.datasets.by_steps import aligned, group_by_steps, steps_table
+from pr_support.datasets.json_files import field, read_json
 from pr_support.datasets.rvos import read_labelled_split
-from pr_support.datasets.rvos.predicted_texts import with_predicted_ids
 from pr_support.datasets.rvos.predictions import check_predictions, read_predicted_masks
-from pr_support.datasets.rvos.scoring import score_video, summary
+from pr_support.datasets.rvos.scoring import score_video, summary, with_predicted_ids
 from pr_support.datasets.splits import texts_of
-from pr_support.drawing.by_steps import Group, draw_steps
+from pr_support.drawing.by_steps import Group, draw_steps, relative_gain
 from pr_support.errors import InputError
+from pr_support.video.names import tidy
 from pr_support.video.threads import THREADS
 
 Scores = Mapping[str, float]  # in percent, by the measure's name
@@ -108,15 +108,47 @@ def compare(
     figure = report.figure or Path("by-steps.png")
     if groups:
         draw_steps(groups, measure, figure)
-    print(as_json(overall, groups) if report.json else as_table(overall))
-    if groups and not report.json:
-        print(f"\n{steps_table(groups, measure)}\n\nFigure: {figure}")
+    if report.json:
+        print(as_json(overall, groups))
+    else:
+        rows = [[method, *(f"{value:.2f}" for value in scores.values())] for method, scores in overall.items()]
+        print(aligned([["", *overall[str(first)]], *rows]))
+        if groups:
+            print(f"\n{steps_table(groups, measure)}\n\nFigure: {figure}")
 
 
-def as_table(overall: Mapping[str, Scores]) -> str:
-    measures = next(iter(overall.values()))
-    rows = [[method, *(f"{value:.2f}" for value in scores.values())] for method, scores in overall.items()]
-    return aligned([["", *measures], *rows])
+def group_by_steps(plans: Path, texts: Sequence[str]) -> dict[int, list[int]]:
+    """For each length of plan, shortest first, the indices of its texts."""
+    if not isinstance(records := read_json(plans), list):
+        raise InputError(f"{plans}: expected a list of plans, as `predict.py plan --json` prints it")
+    lengths: dict[str, int] = {}
+    for number, record in enumerate(records, start=1):
+        where = f"{plans}, plan {number}"
+        text, length = tidy(field(record, "text", str, where)), len(field(record, "steps", list, where))
+        if lengths.setdefault(text, length) != length:
+            raise InputError(f"{where}: {text!r} has {length} steps here and {lengths[text]} earlier")
+    groups: dict[int, list[int]] = {}
+    for index, text in enumerate(map(tidy, texts)):
+        if text not in lengths:
+            raise InputError(f"{plans} has no plan for {text!r}")
+        groups.setdefault(lengths[text], []).append(index)
+    return dict(sorted(groups.items()))
+
+
+def steps_table(groups: Sequence[Group], measure: str) -> str:
+    methods = list(groups[0].scores)
+    rows = [["steps", "queries", *(f"{measure} of {method}" for method in methods)]]
+    rows += [[str(g.steps), str(g.queries), *(f"{g.scores[m][measure]:.2f}" for m in methods)] for g in groups]
+    if len(methods) == 2:
+        gains = [relative_gain(group, measure) for group in groups]
+        for row, cell in zip(rows, ["gain", *("-" if gain is None else f"{gain:+.1f}%" for gain in gains)]):
+            row.append(cell)
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(cell.rjust(width) for cell, width in zip(row, widths)) for row in rows)
 
 
 def as_json(overall: Mapping[str, Scores], groups: Sequence[Group]) -> str:
@@ -125,9 +157,7 @@ def as_json(overall: Mapping[str, Scores], groups: Sequence[Group]) -> str:
         return {**overall[method], "by_steps": rows} if rows else dict(overall[method])
 
     first, *second = map(record, overall)
-    if second:
-        first["baseline"] = second[0]
-    return json.dumps(first, indent=1)
+    return json.dumps(first | {"baseline": second[0]} if second else first, indent=1)
 
 
 def main() -> None:

@@ -31,7 +31,6 @@ class Features:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.extractor: dict[str, Any] | None = None
-        self._files: dict[str, Path] = {}
         if not self.path.exists():
             raise InputError(f"{path}: no such file or folder")
         with _reading(self.path):
@@ -56,19 +55,18 @@ class Features:
 
     def __getitem__(self, name: str) -> np.ndarray:
         """float32 [rows, d] or [rows, n, d]. The rows cover the video evenly."""
-        with self._open(name) as (where, arrays, _):
-            array = _pick(where, arrays)
-            if array.ndim not in (2, 3) or array.dtype.kind not in "fiu":
-                raise InputError(
-                    f"{where}: expected numbers [rows, d] or [rows, n, d], got {array.dtype} {array.shape}"
-                )
-            if not 0 < array.size <= MAX_VALUES:
-                raise InputError(f"{where}: features of shape {array.shape} are empty or past {MAX_VALUES:,} values")
-            with np.errstate(over="ignore"):
-                values = np.array(array[()], dtype=np.float32)
-        if not np.isfinite(values).all():
-            raise InputError(f"{where}: the features hold NaN or infinite values")
-        return values
+        with self._open(name) as (where, arrays, _), np.errstate(over="ignore"):
+            keys = [key for key in ARRAY_KEYS if key in arrays] or list(arrays)
+            if len(keys) != 1:
+                raise InputError(f"{where}: cannot tell which of {keys} holds the features; name it 'features'")
+            rows = arrays[keys[0]]
+            if rows.ndim not in (2, 3) or rows.dtype.kind not in "fiu":
+                raise InputError(f"{where}: expected numbers [rows, d] or [rows, n, d], got {rows.dtype} {rows.shape}")
+            if not 0 < rows.size <= MAX_VALUES:
+                raise InputError(f"{where}: features of shape {rows.shape} are empty or past {MAX_VALUES:,} values")
+            if not np.isfinite(rows := np.array(rows[()], np.float32)).all():
+                raise InputError(f"{where}: the features hold NaN or infinite values")
+            return rows
 
     def duration(self, name: str) -> float | None:
         """The video's length in seconds, if it was recorded with the features."""
@@ -79,21 +77,16 @@ class Features:
                 raise InputError(f"{where}: the recorded duration is {duration}")
             return duration
 
-    def _stored_name(self, name: str) -> str:
-        matches = [name] if name in self._files else self._spellings.get(video_key(name), [])
-        if not matches:
-            raise InputError(f"{self.path}: no features for the video '{name}'")
-        if len(matches) > 1:
-            raise InputError(f"{self.path}: the video '{name}' could be '{matches[0]}' or '{matches[1]}'")
-        return matches[0]
-
     @contextmanager
     def _open(self, name: str) -> Iterator[tuple[str, Any, Any]]:
         """A video's place for messages, its arrays by key, still unread, and its metadata."""
-        name = self._stored_name(name)
-        path = self._files[name]
-        where = f"{path}, video '{name}'"
-        with _reading(where):
+        if name not in self:
+            raise InputError(f"{self.path}: no features for the video '{name}'")
+        stored, *others = [name] if name in self._files else self._spellings[video_key(name)]
+        if others:
+            raise InputError(f"{self.path}: the video '{name}' could be '{stored}' or '{others[0]}'")
+        path = self._files[stored]
+        with _reading(where := f"{path}, video '{stored}'"):
             if path.suffix.lower() == ".npy":
                 yield where, {"features": np.lib.format.open_memmap(path, mode="r")}, {}
             elif path.suffix.lower() == ".npz":
@@ -101,7 +94,7 @@ class Features:
                     yield where, arrays, json.loads(arrays["metadata_json"].item()) if "metadata_json" in arrays else {}
             else:
                 with h5py.File(path) as file:
-                    entry = file[name]
+                    entry = file[stored]
                     yield where, entry if isinstance(entry, h5py.Group) else {"features": entry}, entry.attrs
 
 
@@ -124,11 +117,3 @@ def _numpy_files(path: Path) -> dict[str, Path]:
             if files.setdefault(name, file) != file:
                 raise InputError(f"{path}: both {files[name].name} and {file.name} hold the video '{name}'")
     return files
-
-
-def _pick(where: str, arrays: Any) -> Any:
-    """The array under a known key, or the only one."""
-    keys = [key for key in ARRAY_KEYS if key in arrays] or list(arrays)
-    if len(keys) != 1:
-        raise InputError(f"{where}: cannot tell which of {keys} holds the features; name it 'features'")
-    return arrays[keys[0]]

@@ -1,12 +1,14 @@
 """What every source of referring segmentation data is read into."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 
 from pr_support.video.frames import Video
+from pr_support.video.images import Size
 
 
 class Expression(NamedTuple):
@@ -15,11 +17,28 @@ class Expression(NamedTuple):
     objects: tuple[str, ...]  # the expression means all of these, which may be none
 
 
-@runtime_checkable
-class StoredMasks(Protocol):
-    """Masks on disk that can be checked much faster than they can be drawn."""
+@dataclass(frozen=True)
+class StoredMasks(ABC):
+    """A video's masks on disk, which can be checked much faster than they can be drawn."""
 
-    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
+    video: Video
+
+    @property
+    def size(self) -> Size:
+        return self.video.size
+
+    def __call__(self, objects: Sequence[str], frames: Sequence[int]) -> np.ndarray:
+        masks = np.zeros((len(objects), len(frames), *self.size), bool)
+        for t, frame in enumerate(frames):
+            self.draw(masks[:, t], objects, frame)
+        return masks
+
+    @abstractmethod
+    def draw(self, masks: np.ndarray, objects: Sequence[str], frame: int) -> None:
+        """Fill in blank [o, h, w] masks."""
+
+    @abstractmethod
+    def checked_content(self, objects: Sequence[str], frame: int) -> Iterator[bytes]:
         """Bytes that change whenever the masks do. Raises InputError at one that is damaged or of the wrong size."""
 
 

@@ -14,7 +14,7 @@ from pr_support.video.names import tidy, video_key
 QueryId = str | int  # QVHighlights' server wants its whole numbers back as numbers
 SUFFIXES = (".json", ".jsonl", ".txt", *TABLE_SUFFIXES)
 CHARADES_DURATIONS = "charades_v1_"
-DURATION_ADVICE = "'duration' means the whole video's length: correct it, or remove it"
+ADVICE = "'duration' means the whole video's length: correct it, or remove it"
 ROUNDED_SECONDS = 0.11  # how far apart times can lie that were each rounded to a tenth
 
 
@@ -91,7 +91,7 @@ def _table(path: Path) -> Iterator[Entry]:
         if row["start"] or row["end"]:
             start, end = seconds(row.where, row["start"]), seconds(row.where, row["end"])
             if duration and start > ROUNDED_SECONDS and math.isclose(duration, end - start, abs_tol=ROUNDED_SECONDS):
-                raise InputError(f"{row.where}: {duration:g} s is the span's length. {DURATION_ADVICE}")
+                raise InputError(f"{row.where}: {duration:g} s is the span's length. {ADVICE}")
             entry.spans.append([start, end])
     yield from queries.values()
 

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from pr_support.errors import InputError
@@ -21,7 +20,6 @@ class Row:
     """`row[column]` is a cell without its surrounding spaces. `where` names the file and the line, for messages."""
 
     cells: dict[str, str]
-    line: int
     where: str
 
     def __getitem__(self, column: str) -> str:
@@ -60,23 +58,22 @@ def read_table(path: str | Path, columns: Sequence[str], optional: Sequence[str]
     """
     lines = io.StringIO(read_text(path)).readlines()
     start, separator, header = _find_header(path, lines, columns)
-    places = {column: header.index(_label(column)) for column in (*columns, *optional) if _label(column) in header}
-    for column in places:
-        if header.count(_label(column)) > 1:
-            raise InputError(f"{path}, line {start}: two columns are named '{column}'")
-
+    if twice := [column for column in (*columns, *optional) if header.count(_label(column)) > 1]:
+        raise InputError(f"{path}, line {start}: two columns are named '{twice[0]}'")
     width = max(place for place, label in enumerate(header) if label) + 1
-    rows = []
-    for line, cells in _records(path, lines, start, separator):
-        where = f"{path}, line {line}"
-        if any(cells[width:]):
-            raise InputError(
-                f"{where}: more cells than the header has; put quotes around text with {separator!r} in it"
-            )
-        cells += [""] * (width - len(cells))
-        named = {column: cells[place] for column, place in places.items()}
-        if any(cells) and not all(_label(named[column]) == _label(column) for column in columns):
-            rows.append(Row(dict.fromkeys(optional, "") | named, line, where))
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    rows, where = [], f"{path}, line {start + 1}"
+    try:
+        for cells in ([cell.strip() for cell in record] for record in reader):
+            if any(cells[width:]):
+                raise InputError(f"{where}: more cells than the header has; put quotes around text with {separator!r}")
+            by_label = dict(zip(header, cells))
+            row = Row({column: by_label.get(_label(column), "") for column in (*columns, *optional)}, where)
+            if any(cells) and not all(_label(row[column]) == _label(column) for column in columns):
+                rows.append(row)
+            where = f"{path}, line {start + reader.line_num + 1}"
+    except csv.Error as error:
+        raise InputError(f"{where}: a quotation mark is unclosed or misplaced ({error})") from error
     return rows
 
 
@@ -88,7 +85,7 @@ def _label(cell: str) -> str:
 def _find_header(path: str | Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """The header's line number, its separator and its labels."""
     fewest = list(columns)
-    for number, line in enumerate(islice(lines, MAX_HEADER_LINE), start=1):
+    for number, line in enumerate(lines[:MAX_HEADER_LINE], start=1):
         for separator in SEPARATORS:
             header = [_label(cell) for cell in next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator))]
             missing = [column for column in columns if _label(column) not in header]
@@ -96,15 +93,3 @@ def _find_header(path: str | Path, lines: list[str], columns: Sequence[str]) -> 
                 return number, separator, header
             fewest = min(fewest, missing, key=len)
     raise InputError(f"{path}: expected a header row with {', '.join(columns)}; found no column '{fewest[0]}'")
-
-
-def _records(path: str | Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each record after line `start`, with the line on which it begins."""
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    line = start + 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: a quotation mark is unclosed or misplaced ({error})") from error

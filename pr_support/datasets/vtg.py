@@ -7,10 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
-from pr_support.datasets.span_formats import CHARADES_DURATIONS, DURATION_ADVICE, SUFFIXES, Entry, QueryId, read_entries
+from pr_support.datasets.span_formats import ADVICE, CHARADES_DURATIONS, SUFFIXES, Entry, QueryId, read_entries
 from pr_support.datasets.splits import PARTS, Splits
 from pr_support.datasets.tables import TABLE_SUFFIXES
 from pr_support.errors import InputError
@@ -59,11 +58,12 @@ class SpanVideo:
 def read_annotations(path: str | Path, features: Features | None = None) -> list[SpanVideo]:
     """Read one file of annotations. With `features`, every video must have some, and they supply missing durations."""
     path = Path(path)
-    grouped = _entries_by_video(path, features)
-    durations = {name: _duration(entries, features) for name, entries in grouped.items()}
-    _report_stray_spans(path, grouped, durations)
-    videos = [SpanVideo(name, durations[name], _queries(entries, durations[name])) for name, entries in grouped.items()]
-    if not (videos := [video for video in videos if video.queries]):
+    by_video: dict[str, list[Entry]] = {}
+    for entry in read_entries(path):
+        if not entry.video or not any(map(str.isalnum, entry.text)):
+            raise InputError(f"{entry.where}: a query needs a video and a text with a word in it")
+        by_video.setdefault(entry.video, []).append(entry)
+    if not (videos := _clipped_videos(path, by_video, features)):
         raise InputError(f"{path}: holds no queries")
     qid, uses = Counter(query.id for video in videos for query in video.queries).most_common(1)[0]
     if uses > 1:
@@ -73,48 +73,30 @@ def read_annotations(path: str | Path, features: Features | None = None) -> list
     return videos
 
 
-def _entries_by_video(path: Path, features: Features | None) -> dict[str, list[Entry]]:
-    grouped: dict[str, list[Entry]] = {}
-    for entry in read_entries(path):
-        if not entry.video or not any(map(str.isalnum, entry.text)):
-            raise InputError(f"{entry.where}: a query needs a video and a text with a word in it")
-        grouped.setdefault(entry.video, []).append(entry)
-    if features is not None and (missing := [name for name in grouped if name not in features]):
-        raise InputError(
-            f"{grouped[missing[0]][0].where}: no features for the video '{missing[0]}' in {features.path}, whose names "
-            f"are like '{features.names[0]}' ({len(missing)} of {len(grouped)} videos have none)"
-        )
-    return grouped
-
-
-def _queries(entries: list[Entry], duration: float) -> tuple[Query, ...]:
-    """Spans are clipped to the video. A query that loses them all is left out, as in 2D-TAN."""
-    queries = []
-    for index, entry in enumerate(entries):
-        clipped = [(max(start, 0.0), min(end, duration)) for start, end in entry.spans]
-        spans = tuple((start, end) for start, end in clipped if start < end)
-        if spans or not entry.spans:
-            qid = f"{without_extension(entry.video)}-{index}" if entry.id is None else entry.id
-            queries.append(Query(qid, tidy(entry.text), spans))
-    return tuple(queries)
-
-
-def _report_stray_spans(path: Path, grouped: dict[str, list[Entry]], durations: dict[str, float]) -> None:
-    """In a table, a span that is no part of its video is a typing error. The public benchmarks each have a few."""
-    excesses, empty = [], []
-    for entry in chain.from_iterable(grouped.values()):
-        duration = durations[entry.video]
-        for start, end in entry.spans:
-            if max(start, 0) >= min(end, duration):
-                empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
-            elif (excess := max(-start, end - duration)) > FLOAT_ERROR:
-                excesses.append(excess)
-    if empty and path.suffix.lower() in TABLE_SUFFIXES:
+def _clipped_videos(path: Path, by_video: dict[str, list[Entry]], features: Features | None) -> list[SpanVideo]:
+    """Spans are clipped to their videos. A query that loses them all is left out, as in 2D-TAN."""
+    videos, excesses, empty = [], [], []
+    for name, entries in by_video.items():
+        duration, queries = _duration(entries, features), []
+        for index, entry in enumerate(entries):
+            spans = []
+            for start, end in entry.spans:
+                if max(start, 0) < min(end, duration):
+                    spans.append((max(start, 0.0), min(end, duration)))
+                    excesses.append(max(-start, end - duration))
+                else:
+                    empty.append(f"{entry.where}: {start:g} s to {end:g} s is no part of a video of {duration:g} s")
+            if spans or not entry.spans:
+                qid = f"{without_extension(name)}-{index}" if entry.id is None else entry.id
+                queries.append(Query(qid, tidy(entry.text), tuple(spans)))
+        videos.append(SpanVideo(name, duration, tuple(queries)))
+    if empty and path.suffix.lower() in TABLE_SUFFIXES:  # a typing error, whereas the benchmarks each have a few
         raise InputError(empty[0])
-    if excesses:
+    if excesses := [excess for excess in excesses if excess > FLOAT_ERROR]:
         log.warning(f"{path}: clipped {len(excesses)} spans to their videos, by up to {max(excesses):.3g} s")
     if empty:
         log.warning(f"{path}: left out {len(empty)} empty spans, such as {empty[0].removeprefix(f'{path}, ')}")
+    return [video for video in videos if video.queries]
 
 
 def _duration(entries: list[Entry], features: Features | None) -> float:
@@ -123,22 +105,21 @@ def _duration(entries: list[Entry], features: Features | None) -> float:
     stated = {entry.duration for entry in entries if entry.duration}
     if len(stated) > 1:
         raise InputError(f"{where}: the video '{name}' is given as {min(stated):g} s and as {max(stated):g} s long")
-    recorded = None if features is None else features.duration(name)
-    if stated:
-        duration = stated.pop()
-        if recorded and not math.isclose(duration, recorded, rel_tol=SLACK_SHARE, abs_tol=SLACK_SECONDS):
-            raise InputError(
-                f"{where}: '{name}' lasts {duration:g} s here, but {recorded:g} s in its features. {DURATION_ADVICE}"
-            )
-        return duration
     if features is None:
-        return max((end for entry in entries for _, end in entry.spans), default=0.0)
-    if recorded is None:
+        return stated.pop() if stated else max((end for entry in entries for _, end in entry.spans), default=0.0)
+    if name not in features:
+        raise InputError(
+            f"{where}: no features for the video '{name}' in {features.path}, with names like '{features.names[0]}'"
+        )
+    recorded = features.duration(name)
+    if (duration := stated.pop() if stated else recorded) is None:
         raise InputError(
             f"{where}: neither this file nor the features give the duration of '{name}'; add a 'duration' column, "
             "or for Charades-STA put Charades_v1_train.csv and Charades_v1_test.csv in the same folder"
         )
-    return recorded
+    if recorded and not math.isclose(duration, recorded, rel_tol=SLACK_SHARE, abs_tol=SLACK_SECONDS):
+        raise InputError(f"{where}: '{name}' lasts {duration:g} s here, but {recorded:g} s in its features. {ADVICE}")
+    return duration
 
 
 def score(videos: Sequence[SpanVideo], ranked: Mapping[QueryId, Sequence[Sequence[float]]]) -> dict[str, float]:
@@ -151,9 +132,7 @@ def score(videos: Sequence[SpanVideo], ranked: Mapping[QueryId, Sequence[Sequenc
 def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> Splits[SpanVideo]:
     """Read a folder of files named for train, val and test, or one file. What is missing is held out of train."""
     files = _split_files(Path(data))
-    train, validation, test = (
-        _labelled(files[split], read_annotations(files[split], features)) if split in files else [] for split in PARTS
-    )
+    train, validation, test = (_labelled(files[part], features) if part in files else [] for part in PARTS)
     if not train:
         raise InputError(f"{files['train']}: no query has a span to train on")
     if shared := _shared(validation, test):
@@ -195,7 +174,8 @@ def _split_files(data: Path) -> dict[str, Path]:
     return found
 
 
-def _labelled(path: Path, videos: list[SpanVideo]) -> list[SpanVideo]:
+def _labelled(path: Path, features: Features | None) -> list[SpanVideo]:
+    videos = read_annotations(path, features)
     if unlabelled := sum(not query.spans for video in videos for query in video.queries):
         log.warning(f"{path}: left out {unlabelled} queries that have no span")
     videos = [replace(video, queries=tuple(query for query in video.queries if query.spans)) for video in videos]

@@ -100,7 +100,7 @@ class Extractor:
 
     def batches(self, video: Video) -> Iterator[np.ndarray]:
         """The same rows, a few at a time."""
-        clips = self.clips(video)
+        clips = self.clips(open_timed(video))
         while batch := list(islice(clips, max(1, FRAMES_PER_BATCH // self.window))):
             with torch.no_grad():
                 rows = self.network(torch.from_numpy(np.stack(batch)).to(default_device())).float().cpu().numpy()
@@ -113,7 +113,8 @@ class Extractor:
 
         The first frame stands for all the time before it, and the last for the time after the end.
         """
-        times, duration = _timing(video)
+        times, duration = video.times, video.duration
+        assert times and duration
         rows = max(1, round(duration * self.rate / self.stride))
         margin = self.window - self.stride
         moments = (np.arange(rows * self.stride + margin) - margin / 2 + 0.5) * duration / (rows * self.stride)
@@ -132,51 +133,48 @@ def _checked_extractor(name: str, weights: str) -> Extractor:
     return extractor
 
 
-def extract(videos: Iterable[VideoSource], out: str | Path, extractor: Extractor) -> None:
+def open_timed(source: VideoSource, fps: float | None = None) -> Video:
+    video = open_video(source, fps, MAX_HOURS)
+    if video.duration is None:
+        raise InputError(f"the frames of '{video.name}' have no rate, and spans are in seconds; give one with --fps")
+    return video
+
+
+def extract(sources: Iterable[VideoSource], out: str | Path, extractor: Extractor) -> None:
     """Write one HDF5 file, with each video's duration and the extractor's description, for `Features` to read.
 
     A video that fails does not stop the others. The file then lists it as missing, and a later call adds to that file.
     """
     if Path(out).suffix.lower() in NUMPY_SUFFIXES or Path(out).is_dir():
         raise InputError(f"{out}: features are written to one HDF5 file; choose a name such as features.h5")
-    opened = _by_key(videos)
-    missing = _missing_from(out, extractor)
-    failures = []
+    videos: dict[str, Video] = {}
+    for video in map(open_timed, sources):  # all of them, so that what is plainly wrong is refused before any work
+        if video_key(video.name) in videos:
+            raise InputError(f"two videos are named '{video.name}', and annotations could not tell them apart")
+        videos[video_key(video.name)] = video
+    missing, failures = _missing_from(out, extractor), []
     with whole(out, replace=bool(missing)) as draft:
         if missing:
             shutil.copyfile(out, draft)
         # Through a Python file and without a chunk cache, a full disk is an OSError. Otherwise HDF5 crashes on closing.
         with draft.open("r+b" if missing else "w+b") as stream, h5py.File(stream, "a", rdcc_nbytes=0) as file:
             finished = set(map(video_key, file))
-            for key in tqdm([key for key in opened if key not in finished], "extracting", unit="video", disable=None):
+            for key in tqdm([key for key in videos if key not in finished], "extracting", unit="video", disable=None):
                 try:
-                    _store(opened[key], file, extractor)
+                    _store(videos[key], file, extractor)
                     finished.add(key)
                 except InputError as error:
-                    file.pop(opened[key].name, None)
+                    file.pop(videos[key].name, None)
                     failures.append(str(error))
             file.attrs["extractor"] = json.dumps(extractor.description)
-            file.attrs["missing"] = json.dumps(sorted({*missing, *opened} - finished))
+            file.attrs["missing"] = json.dumps(sorted({*missing, *videos} - finished))
         if not finished:
-            raise InputError("; ".join(failures))
+            raise InputError("; ".join(failures) or "there are no videos to extract features from")
     if failures:
         raise InputError(
-            f"{len(failures)} of {len(opened)} videos failed: {'; '.join(failures)}. The others are saved in {out}. "
+            f"{len(failures)} of {len(videos)} videos failed: {'; '.join(failures)}. The others are saved in {out}. "
             "Mend or replace what failed and run the same command again: it adds only what is missing."
         )
-
-
-def _by_key(videos: Iterable[VideoSource]) -> dict[str, Video]:
-    """Open them all first, so that what can be seen to be wrong is refused before any work is done."""
-    opened: dict[str, Video] = {}
-    for video in map(open_video, videos):
-        _timing(video)
-        if video_key(video.name) in opened:
-            raise InputError(f"two videos are named '{video.name}', and annotations could not tell them apart")
-        opened[video_key(video.name)] = video
-    if not opened:
-        raise InputError("there are no videos to extract features from")
-    return opened
 
 
 def _missing_from(out: str | Path, extractor: Extractor) -> list[str]:
@@ -199,14 +197,6 @@ def _store(video: Video, file: h5py.File, extractor: Extractor) -> None:
         stored.resize(len(stored) + len(rows), axis=0)
         stored[-len(rows) :] = rows
     stored.attrs["duration"] = video.duration
-
-
-def _timing(video: Video) -> tuple[tuple[float, ...], float]:
-    if video.times is None or video.duration is None:
-        raise InputError(f"the frames of '{video.name}' have no rate, and spans are in seconds; give one with --fps")
-    if video.duration > 3600 * MAX_HOURS:
-        raise InputError(f"'{video.name}' is longer than {MAX_HOURS} hours; cut it into shorter videos")
-    return video.times, video.duration
 
 
 def _fingerprint(network: nn.Module) -> str:
@@ -242,14 +232,12 @@ def clip_features(
     elif extractor is None:
         raise InputError("this model's features came from elsewhere, so it cannot read a video: give it such features")
     else:
-        video = open_video(source) if duration is None else _lasting(open_video(source), duration)
+        video = open_timed(source) if duration is None else _lasting(open_video(source), duration)
         features, duration = Extractor.from_description(extractor)(video), video.duration
 
     rows = torch.as_tensor(features)
     if rows.shape[1:] != shape or not len(rows):
-        raise InputError(
-            f"the model reads features of shape [rows, {str(shape)[1:-1].rstrip(',')}], not {[*rows.shape]}"
-        )
+        raise InputError(f"the model reads features of shape [rows, {', '.join(map(str, shape))}], not {[*rows.shape]}")
     if not rows.isfinite().all():
         raise InputError("the features hold NaN or infinite values")
     if duration is None:

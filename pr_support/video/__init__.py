@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from pr_support.errors import InputError
-from pr_support.video.frames import AnimatedImage, FrameArray, FrameFiles, Video
+from pr_support.video.frames import AnimatedImage, FrameArray, FrameFiles, Video, check_duration
 from pr_support.video.images import IMAGE_SUFFIXES, list_images, open_image
 
 VideoSource = Video | np.ndarray | str | Path | Sequence[str | Path]
 
 
-def open_video(source: VideoSource, fps: float | None = None) -> Video:
+def open_video(source: VideoSource, fps: float | None = None, max_hours: float = math.inf) -> Video:
     """`fps` gives a rate to frames that have none, and overrides a file's own."""
     if fps is not None and not (isinstance(fps, Real) and 0 < fps < math.inf):
         raise InputError(f"the frame rate must be a positive number, not {fps!r}")
@@ -23,31 +23,28 @@ def open_video(source: VideoSource, fps: float | None = None) -> Video:
     elif isinstance(source, np.ndarray):
         video = FrameArray(source)
     elif isinstance(source, str | Path):
-        video = open_path(Path(source))
+        video = open_path(Path(source), math.inf if fps else max_hours)
     elif isinstance(source, Sequence) and source and all(isinstance(path, str | Path) for path in source):
         video = FrameFiles(source)
     else:
         raise InputError("a video must be a file, a folder of frames, a list of frame paths or a uint8 NumPy array")
-    if fps is None:
-        return video
-    return video.retimed((index / fps for index in range(len(video))), len(video) / fps)
+    if fps is not None:
+        video = video.retimed((index / fps for index in range(len(video))), len(video) / fps)
+    check_duration(video.duration or 0, max_hours, video.name)
+    return video
 
 
-def open_path(path: Path) -> Video:
+def open_path(path: Path, max_hours: float) -> Video:
     if path.is_dir():
         if not (frames := list_images(path)):
             raise InputError(f"{path} holds no frames ({', '.join(IMAGE_SUFFIXES)}): name a video by its file")
         return FrameFiles(frames)
     if not path.is_file():
         raise InputError(f"{path}: no such video file or folder")
-    if path.suffix.lower() in (*IMAGE_SUFFIXES, ".apng"):
-        return open_one_image(path)
-    from pr_support.video.files import VideoFile
+    if path.suffix.lower() not in (*IMAGE_SUFFIXES, ".apng"):
+        from pr_support.video.files import VideoFile
 
-    return VideoFile(path)
-
-
-def open_one_image(path: Path) -> Video:
+        return VideoFile(path, max_hours)
     with open_image(path) as image:
         kind, several = image.format, getattr(image, "is_animated", False)
     if several and kind == "TIFF":

@@ -1,7 +1,5 @@
 """From the stamps in a file, which count ticks from anywhere, to the seconds that a player's clock shows."""
 
-from typing import NamedTuple
-
 import av
 from av.format import Flags
 
@@ -9,10 +7,7 @@ USUAL_FPS = 25  # FFmpeg's, for a file that states no rate
 LONGEST_PAUSE = 10  # seconds. As in FFmpeg, a longer one in a stream that may restart is taken for a join.
 LEAST_STEP = 1e-3  # seconds between frames that share a stamp, so that no speed is divided by zero
 
-
-class Stamp(NamedTuple):
-    pts: int | None  # when a frame appears, in ticks
-    duration: int | None
+Stamp = tuple[int | None, int | None]  # when a frame appears and how long it lasts, in ticks
 
 
 def frame_times(
@@ -24,8 +19,8 @@ def frame_times(
     # Files such as MPEG-TS can be joined end to end, each part with its own stamps.
     restarts = stream.container.format.flags & Flags.ts_discont.value
     usual_length = 1 / float(stream.guessed_rate or USUAL_FPS)
-    if not restarts and all(stamp.pts is not None for stamp in stamps):
-        stamps = sorted(stamps, key=lambda stamp: stamp.pts or 0)  # AVI stamps frames in the order of their decoding
+    if not restarts and all(pts is not None for pts, _ in stamps):
+        stamps = sorted(stamps, key=lambda stamp: stamp[0] or 0)  # AVI stamps frames in the order of their decoding
 
     def seconds(ticks: int) -> float:
         return ticks * tick.numerator / tick.denominator
@@ -33,7 +28,7 @@ def frame_times(
     # The file starts with its picture or its sound. Sound before 0 only warms its decoder up.
     sounds = [(sound.start_time, sound.time_base) for sound in stream.container.streams.audio]
     starts = [max(0, round(start * base / tick)) for start, base in sounds if start is not None and base]
-    origin = min(start for start in (stamps[0].pts or 0, first_packet, *starts) if start is not None)
+    origin = min(start for start in (stamps[0][0] or 0, first_packet, *starts) if start is not None)
 
     times: list[float] = []
     end = shift = 0.0

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import chain, dropwhile, islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -15,8 +15,8 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from pr_support.errors import InputError
-from pr_support.video.clock import Stamp, frame_times
-from pr_support.video.frames import Video, check_length, numbered_frames
+from pr_support.video.clock import frame_times
+from pr_support.video.frames import Video, check_duration, check_length, numbered_frames
 from pr_support.video.images import Size, check_size
 from pr_support.video.truncation import is_cut_off, is_unfinished
 
@@ -26,8 +26,6 @@ INDEXED = ("mov", "matroska")  # these store every frame's stamp, where the othe
 REORDER_PROBE = 32  # frames: twice the longest run that H.264 and HEVC may store out of order
 # Before version 19, PyAV refuses a file whose title is not UTF-8.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-
-Numbered = Iterator[tuple[int, av.VideoFrame]]
 
 
 class Packet(NamedTuple):
@@ -39,59 +37,39 @@ class Packet(NamedTuple):
     is_keyframe: bool
 
 
-class Orientation(NamedTuple):
-    """What turns a stored frame upright, in this order. Together they make every quarter turn and mirror image."""
-
-    transposed: bool = False
-    flip_rows: bool = False
-    flip_columns: bool = False
-
-    @staticmethod
-    def of(frame: av.VideoFrame) -> "Orientation":
-        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-            return Orientation()
-        a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)
-        return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
-
-    def turned(self, size: Size) -> Size:
-        return (size[1], size[0]) if self.transposed else size
-
-    def upright(self, pixels: np.ndarray) -> np.ndarray:
-        pixels = pixels.swapaxes(0, 1) if self.transposed else pixels
-        return np.array(pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1], order="C")
-
-
 class VideoFile(Video):
     """Opening lists the frames: from the packets where each plainly holds one, and otherwise by decoding them all.
 
     Every read opens the file for itself, so a video can be pickled, and read from several threads at once.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_hours: float) -> None:
         self.path, self.name = path.absolute(), path.stem
         with self.opened() as stream:
             packets = self.list_packets(stream)
+            ticks = sum(packet.duration or 0 for packet in packets)  # known before any frame is decoded
+            check_duration(ticks * float(stream.time_base or 0), max_hours, path)
         with self.opened() as stream:
             frames = decode(stream)
             if (first := next(frames, None)) is None:
                 raise InputError(f"{path} is damaged: no frame can be decoded")
-            self.orientation = Orientation.of(first)
-            self.stored = check_size((first.height, first.width), path)
+            self.transposed, *self.steps = orientation(first)
+            self.size = self.turned(check_size((first.height, first.width), path))
             stated = stream.sample_aspect_ratio
             aspect = Fraction(stated.numerator, stated.denominator) if stated else Fraction(1)
-            self.pixel_aspect = 1 / aspect if self.orientation.transposed else aspect
+            self.pixel_aspect = 1 / aspect if self.transposed else aspect
             indexed = stream.container.format.name.startswith(INDEXED)
             self.listed_by_packets = indexed and one_frame_each(packets, stream, first, frames)
         with self.opened(threads=True) as stream:
             if self.listed_by_packets:
-                stamps = sorted(Stamp(packet.pts, packet.duration) for packet in packets)
+                stamps = sorted((packet.pts, packet.duration) for packet in packets)
             else:
-                stamps = [Stamp(frame.pts, frame.duration) for frame in decode(stream)]
+                stamps = [(frame.pts, frame.duration) for frame in decode(stream)]
             self.times, self.duration = frame_times(stamps, packets[0].pts, stream)
         self.frame_names = numbered_frames(len(stamps), path)
 
         # After a seek, only its stamp tells which frame has come. Without stamps, frames are counted from the start.
-        known = [stamp.pts for stamp in stamps if stamp.pts is not None]
+        known = [pts for pts, _ in stamps if pts is not None]
         self.stamps = known if indexed and len(known) == len(stamps) and ascends(known) else []
         keys = {packet.pts for packet in packets if packet.is_keyframe}
         self.keyframes = [0, *(index for index, stamp in enumerate(self.stamps) if stamp in keys)]
@@ -125,15 +103,15 @@ class VideoFile(Video):
             raise InputError(f"{self.path} holds no frames")
         return packets
 
-    @property
-    def size(self) -> Size:
-        return self.orientation.turned(self.stored)
+    def turned(self, size: Size) -> Size:
+        return size[::-1] if self.transposed else size
 
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
-        h, w = self.orientation.turned(size)
-        scaler = VideoReformatter()
+        (h, w), (down, across), scaler = self.turned(size), self.steps, VideoReformatter()
         for frame in self.decoded(indices):
-            yield self.orientation.upright(scaler.reformat(frame, w, h, "rgb24").to_ndarray())
+            pixels = scaler.reformat(frame, w, h, "rgb24").to_ndarray()
+            pixels = pixels.swapaxes(0, 1) if self.transposed else pixels
+            yield np.array(pixels[::down, ::across], order="C")
 
     def decoded(self, indices: list[int], seeks: bool = True) -> Iterator[av.VideoFrame]:
         with self.opened(threads=True) as stream:
@@ -142,8 +120,9 @@ class VideoFile(Video):
             for done, index in enumerate(indices):
                 keyframe = self.keyframes[bisect_right(self.keyframes, index) - 1]
                 if seeks and keyframe > position + 1:
-                    frames = self.from_keyframe(stream, keyframe)
-                    position, frame = next(frames, (-1, None))
+                    cast(InputContainer, stream.container).seek(self.stamps[keyframe], stream=stream)
+                    frames = self.numbered(stream)
+                    position, frame = next((found for found in frames if found[0] >= keyframe), (-1, None))
                     # A seek may land elsewhere, or on a frame that only begins to refresh the picture.
                     if frame is None or position != keyframe or frame.pict_type != PictureType.I:
                         yield from self.decoded(indices[done:], seeks=False)
@@ -156,14 +135,20 @@ class VideoFile(Video):
                     raise InputError(f"{self.path} is damaged: frame {index} cannot be decoded")
                 yield shown
 
-    def from_keyframe(self, stream: av.VideoStream, keyframe: int) -> Numbered:
-        cast(InputContainer, stream.container).seek(self.stamps[keyframe], stream=stream)
-        return dropwhile(lambda numbered: numbered[0] < keyframe, self.numbered(stream))
-
-    def numbered(self, stream: av.VideoStream) -> Numbered:
+    def numbered(self, stream: av.VideoStream) -> Iterator[tuple[int, av.VideoFrame]]:
         """The frames from where the stream stands, each with its index."""
         for count, frame in enumerate(decode(stream, strict=self.listed_by_packets)):
             yield bisect_left(self.stamps, frame.pts or 0) if self.stamps else count, frame
+
+
+def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
+    """What turns a stored frame upright: whether to transpose it, then a step of 1 or -1 down it and across it."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return False, 1, 1
+    a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)
+    transposed = abs(b) > abs(a)
+    down, across = (b, c) if transposed else (d, a)
+    return transposed, -1 if down < 0 else 1, -1 if across < 0 else 1
 
 
 def demux(stream: av.VideoStream) -> Iterator[av.Packet]:

@@ -1,6 +1,7 @@
 """What every video offers, and the kinds that need no video decoder: an array, image files, an animated image."""
 
 import copy
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,18 +14,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from pr_support.errors import InputError
-from pr_support.video.images import (
-    WHITE,
-    Size,
-    as_frame,
-    brightest_value,
-    check_size,
-    expect_size,
-    inspect_image,
-    open_image,
-    read_frame,
-    white_level,
-)
+from pr_support.video.images import Size, as_frame, check_size, inspect_image, open_image, read_frame, white_level
 from pr_support.video.threads import ahead
 
 MAX_FRAMES = 1_000_000
@@ -35,14 +25,10 @@ UNTIMED_MILLISECONDS = 100  # how long browsers show a frame of an animation tha
 class Video(ABC):
     name: str
     frame_names: tuple[str, ...]
+    size: Size  # upright
     times: tuple[float, ...] | None = None  # when each frame appears, in seconds from the start of the file
     duration: float | None = None  # when the last frame ends
     pixel_aspect = Fraction(1)  # a pixel's width over its height, on a screen
-
-    @property
-    @abstractmethod
-    def size(self) -> Size:
-        """(h, w), upright."""
 
     @abstractmethod
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
@@ -74,11 +60,7 @@ class FrameArray(Video):
         if array.dtype != np.uint8 or array.ndim != 4 or array.shape[-1] != 3 or not len(array):
             raise InputError(f"a video array must be uint8 [t, h, w, 3], not {array.dtype} {list(array.shape)}")
         self.name, self.array, self.frame_names = "array", array, numbered_frames(len(array), "array")
-        check_size(self.size, self.name)
-
-    @property
-    def size(self) -> Size:
-        return self.array.shape[1], self.array.shape[2]
+        self.size = check_size((array.shape[1], array.shape[2]), self.name)
 
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
         for index in indices:
@@ -93,37 +75,35 @@ class FrameFiles(Video):
 
     def __init__(self, paths: Sequence[str | Path]) -> None:
         self.paths = tuple(map(str, paths))  # a Path takes several times the memory, and a data set has many
-        self.name, self.frame_names = Path(paths[0]).parent.name, tuple(Path(path).stem for path in paths)
+        self.name = Path(os.path.abspath(paths[0])).parent.name
+        self.frame_names = tuple(Path(path).stem for path in paths)
         check_length(len(paths), self.name)
         name, count = Counter(self.frame_names).most_common(1)[0]
         if count > 1:
             raise InputError(f"{Path(paths[0]).parent}: {count} frames are named {name!r}")
 
     @cached_property
-    def size(self) -> Size:
-        return inspect_image(Path(self.paths[0]))
+    def size(self) -> Size:  # type: ignore[override]
+        return inspect_image(self.paths[0])
 
     @cached_property
     def white(self) -> float:
-        """The value of white in frames of more than 8 bits. It is one for all, or the video would flicker."""
-        if brightest_value(Path(self.paths[0])) is None:
-            return WHITE
-        return white_level(max(value or 0 for value in ahead(brightest_value, map(Path, self.paths))))
+        return white_level(self.paths)
 
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
         stored, white = self.size, self.white
-        return ahead(lambda index: read_frame(Path(self.paths[index]), stored, size, white), indices)
+        return ahead(lambda index: read_frame(self.paths[index], stored, size, white), indices)
 
     def check(self) -> None:
         for path in self.paths:
-            expect_size(inspect_image(Path(path)), self.size, path)
+            inspect_image(path, self.size)
 
 
 class AnimatedImage(Video):
     """An animated WebP or PNG."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path.absolute(), path.stem
+        self.path, self.name, self.size = path.absolute(), path.stem, inspect_image(path)
         milliseconds = []
         with open_image(path) as image:
             self.frame_names = numbered_frames(getattr(image, "n_frames", 1), path)
@@ -132,10 +112,6 @@ class AnimatedImage(Video):
                 milliseconds.append(frame.info.get("duration") or UNTIMED_MILLISECONDS)
         *starts, self.duration = (end / 1000 for end in accumulate(milliseconds, initial=0))
         self.times = tuple(starts)
-
-    @cached_property
-    def size(self) -> Size:
-        return inspect_image(self.path)
 
     def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
         with open_image(self.path) as image:
@@ -147,6 +123,11 @@ class AnimatedImage(Video):
 def check_length(frames: int, source: object) -> None:
     if frames > MAX_FRAMES:
         raise InputError(f"{source} has more than {MAX_FRAMES:,} frames: cut it into shorter videos")
+
+
+def check_duration(seconds: float, max_hours: float, source: object) -> None:
+    if seconds > 3600 * max_hours:
+        raise InputError(f"{source} is longer than {max_hours:g} hours: cut it into shorter videos")
 
 
 def numbered_frames(frames: int, source: object) -> tuple[str, ...]:

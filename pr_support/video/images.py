@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from pr_support.errors import InputError
+from pr_support.video.threads import ahead
 
 Size = tuple[int, int]  # h, w
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -52,7 +53,7 @@ def expect_size(found: tuple[int, ...], expected: tuple[int, ...], source: objec
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
+def open_image(path: str | Path) -> Iterator[Image.Image]:
     """Pillow decodes on first use, so faults are caught for as long as the image is open."""
     try:
         with Image.open(path) as image:
@@ -66,37 +67,31 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path} is not a readable image: {error}") from None
 
 
-def is_sideways(image: Image.Image) -> bool:
-    return "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-
-
-def upright_size(image: Image.Image) -> Size:
-    return (image.width, image.height) if is_sideways(image) else (image.height, image.width)
-
-
-def inspect_image(path: Path) -> Size:
-    """The size of an image that is all there. Only a file that does not end as it should is decoded."""
-    with open_image(path) as image, path.open("rb") as file:
-        size = upright_size(image)
+def inspect_image(path: str | Path, expected: Size | None = None) -> Size:
+    """The upright size of an image that is all there. Only a file that does not end as it should is decoded."""
+    with open_image(path) as image, open(path, "rb") as file:
+        sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        size = (image.width, image.height) if sideways else (image.height, image.width)
         file.seek(-8, os.SEEK_END)
         if not file.read().endswith(ENDINGS):
             image.load()
-        return size
+    expect_size(size, expected or size, path)
+    return size
 
 
-def deep_values(image: Image.Image, path: Path) -> np.ndarray | None:
+def deep_values(image: Image.Image, path: str | Path) -> np.ndarray | None:
     """The values of an image with more than 8 bits to each, as it stores them, or else None."""
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)
     if any(re.search(r"RGB\w?;16[BLN]", str(tile)) for tile in getattr(image, "tile", None) or ()):
         import av  # Pillow would keep only the upper 8 bits of each colour
 
-        with path.open("rb") as file, av.open(file, "r", f"{image.format}_pipe".lower()) as container:
+        with open(path, "rb") as file, av.open(file, "r", f"{image.format}_pipe".lower()) as container:
             return next(container.decode(video=0)).to_ndarray(format="rgb48le")
     return None
 
 
-def brightest_value(path: Path) -> float | None:
+def brightest_value(path: str | Path) -> float | None:
     """That of an image with more than 8 bits, or else None."""
     with open_image(path) as image:
         if (values := deep_values(image, path)) is None:
@@ -106,15 +101,21 @@ def brightest_value(path: Path) -> float | None:
     return float(values.max())
 
 
-def white_level(brightest: float) -> float:
-    """Files do not say how many of their bits are used, so take the fewest of the usual ones that hold every value."""
+def white_level(paths: Sequence[str]) -> float:
+    """The value of white in frames of more than 8 bits. It is one for all of a video's, or the video would flicker.
+
+    Files do not say how many of their bits are used, so take the fewest of the usual ones that hold every value.
+    """
+    if brightest_value(paths[0]) is None:
+        return WHITE
+    brightest = max(value or 0 for value in ahead(brightest_value, paths))
     if brightest < 2:
         return 1  # from 0 to 1, which resampling may overshoot
     bits = int(brightest).bit_length()
     return 2 ** next((usual for usual in USUAL_BITS if usual >= bits), bits)
 
 
-def as_frame(image: Image.Image, path: Path, stored: Size, size: Size, white: float = WHITE) -> np.ndarray:
+def as_frame(image: Image.Image, path: str | Path, stored: Size, size: Size, white: float = WHITE) -> np.ndarray:
     """uint8 [h, w, 3] at `size`, from an image that must measure `stored`. `white` is for one of more than 8 bits."""
     if (values := deep_values(image, path)) is not None:
         info, image = image.info, Image.fromarray((values * (256 / white)).clip(0, 255).astype(np.uint8))
@@ -126,6 +127,6 @@ def as_frame(image: Image.Image, path: Path, stored: Size, size: Size, white: fl
     return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def read_frame(path: Path, stored: Size, size: Size, white: float = WHITE) -> np.ndarray:
+def read_frame(path: str | Path, stored: Size, size: Size, white: float = WHITE) -> np.ndarray:
     with open_image(path) as image:
         return as_frame(image, path, stored, size, white)

@@ -2,8 +2,7 @@ import pytest
 from mask_samples import NAMES, save_mevis
 
 from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos import read_splits
-from pr_support.datasets.rvos.holdout import hold_out
+from pr_support.datasets.rvos import hold_out, read_splits
 
 
 def split_of(texts, labelled=(0, 2, 4)):

@@ -192,3 +192,10 @@ def test_the_digest_follows_the_objects_and_the_labelled_frames(data, export):
     first, again, other = (read_split(table(data, f"clip,{name},a box")).videos[0] for name in (a, a, b))
     fewer = replace(first, labelled=LABELLED[1:])
     assert check([first]) == check([again]) not in (check([other]), check([fewer]))
+
+
+def test_shapes_of_one_label_in_one_frame_are_joined(data):
+    coco(data / "labels" / "clip")
+    in_coco(lambda content: [shape.pop("attributes") for shape in content["annotations"]])(data / "labels" / "clip")
+    (video,) = read_split(table(data, "clip,box,the boxes")).videos
+    assert np.array_equal(video.masks(video.objects, LABELLED)[0], truth()[:, LABELLED].any(axis=0))

@@ -8,7 +8,11 @@ from mask_samples import H, T, W, perfect, save_mevis
 
 from pr_support.datasets.rvos import read_split
 from pr_support.datasets.rvos.predictions import read_predicted_masks
-from pr_support.datasets.rvos.scoring import score_masks, summary
+from pr_support.datasets.rvos.scoring import score_video, summary
+
+
+def score_masks(videos, segment):
+    return [score for video in videos for score in score_video(video, segment(video))]
 
 
 @pytest.fixture

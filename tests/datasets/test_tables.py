@@ -32,8 +32,7 @@ def test_every_way_of_saving_a_table_gives_the_same_cells(tmp_path, content):
 
 def test_rows_know_the_line_on_which_they_begin(tmp_path):
     rows = read(tmp_path, 'title\nvideo,text\na,"two\nlines"\n\nb,x\n')
-    assert [row.line for row in rows] == [3, 6]
-    assert rows[1].where == f"{tmp_path / 'table.csv'}, line 6"
+    assert [row.where for row in rows] == [f"{tmp_path / 'table.csv'}, line {line}" for line in (3, 6)]
 
 
 def test_absent_optional_columns_and_short_rows_read_as_empty(tmp_path):

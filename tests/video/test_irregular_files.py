@@ -194,3 +194,13 @@ def test_an_ordinary_file_is_opened_and_sought_in_without_decoding_it_all(tmp_pa
     monkeypatch.setattr(files, "decode", lambda *a, **k: (decoded.append(0) or frame for frame in decode(*a, **k)))
     next(open_video(path).frames([50]))
     assert len(decoded) == 1 + 3  # the first, and those from the keyframe at 48
+
+
+@pytest.mark.parametrize("suffix", ["avi", "ts", "mxf"])
+def test_a_file_past_a_limit_is_refused_before_any_frame_is_decoded(tmp_path, monkeypatch, suffix):
+    path = encode(tmp_path / f"a.{suffix}", *(("mpeg2video", {}) if suffix == "mxf" else H264))
+    hours = open_video(path).duration / 3600
+    assert len(open_video(path, max_hours=1.01 * hours)) == len(open_video(path, 100, hours / 2)) == FRAMES
+    monkeypatch.setattr(files, "decode", lambda *_, **__: pytest.fail("decoded"))
+    with pytest.raises(InputError, match="is longer than"):
+        open_video(path, max_hours=hours / 2)

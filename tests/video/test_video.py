@@ -149,3 +149,8 @@ def test_values_that_are_no_brightness_are_refused(tmp_path, value):
     save(tmp_path / "0.tif", np.full((H, W), value, np.float32))
     with pytest.raises(InputError, match=r"0\.tif holds negative, NaN or infinite"):
         list(open_video(tmp_path).frames())
+
+
+def test_frames_in_the_current_folder_have_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(save(tmp_path / "kitchen" / "0.png", ramp()[0]).parent)
+    assert open_video(".").name == "kitchen"

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import logging
+import random
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pr_support.datasets.masks import MaskSplit, MaskVideo, StoredMasks
 from pr_support.datasets.rvos.benchmarks import mevis_file, palette_file, read_mevis, read_palette
-from pr_support.datasets.rvos.holdout import hold_out
 from pr_support.datasets.rvos.own import read_own, table_file
 from pr_support.datasets.rvos.pictures import preview
 from pr_support.datasets.splits import Splits
@@ -18,6 +20,8 @@ from pr_support.errors import InputError
 __all__ = ["check", "preview", "read_labelled_split", "read_split", "read_splits"]
 
 DIGEST_LENGTH = 16  # 64 bits: enough to notice a change, and short enough to print
+MAX_VALIDATION_VIDEOS = 8  # each is segmented several times in a run
+log = logging.getLogger(__name__)
 
 
 def read_split(folder: str | Path) -> MaskSplit:
@@ -57,6 +61,25 @@ def read_splits(data: str | Path, seed: int = 0) -> Splits[MaskVideo]:
     return hold_out(train, test, seed)
 
 
+def hold_out(train: MaskSplit, test: MaskSplit | None, seed: int) -> Splits[MaskVideo]:
+    """A fifth of the videos is the test set, unless there is one. A tenth of the rest is for validation."""
+    splits = Splits(train.videos, (), test.videos if test else (), train.layout, train.always_one_target)
+    if test is None and len(splits.train) >= 3:
+        splits = splits.hold_out("test", max(1, len(splits.train) // 5), random.Random(seed), keep_words=True)
+    elif test is None:
+        cuts = [(video, len(video.labelled) - len(video.labelled) // 3) for video in train.videos]
+        earlier = [replace(video, labelled=video.labelled[:cut]) for video, cut in cuts]
+        later = [replace(video, labelled=video.labelled[cut:]) for video, cut in cuts if video.labelled[cut:]]
+        splits = replace(splits, train=earlier, test=later)
+        outcome = "the last third of each one's labelled frames is" if later else "no labelled frame can be"
+        log.warning("Too few videos to hold one out: %s kept for the final score.", outcome)
+    if len(splits.train) < 4:
+        log.warning("Too few videos for validation during training: there will be none.")
+        return splits
+    count = min(MAX_VALIDATION_VIDEOS, max(1, len(splits.train) // 10))
+    return splits.hold_out("validation", count, random.Random(seed), keep_words=True)
+
+
 def check(split: MaskSplit | Sequence[MaskVideo]) -> str:
     """Raise InputError at the first frame or mask that is missing, cut short or of the wrong size.
 
@@ -66,10 +89,10 @@ def check(split: MaskSplit | Sequence[MaskVideo]) -> str:
     for video in split.videos if isinstance(split, MaskSplit) else split:
         video.video.check()
         digest.update(json.dumps([video.name, video.expressions, video.labelled]).encode())
-        if isinstance(video.masks, StoredMasks):
-            parts = video.masks.checked_content(video.objects, video.labelled)
-        else:
-            parts = (np.packbits(video.masks(video.objects, [frame])).tobytes() for frame in video.labelled)
-        for part in parts:
-            digest.update(part)
+        objects, masks = video.objects, video.masks
+        for frame in video.labelled:
+            if isinstance(masks, StoredMasks):
+                digest.update(b"".join(masks.checked_content(objects, frame)))
+            else:
+                digest.update(np.packbits(masks(objects, [frame])).tobytes())
     return digest.hexdigest()[:DIGEST_LENGTH]

@@ -1,16 +1,17 @@
 """The benchmarks' layouts: MeViS v1 and v2, and the palette PNGs of Refer-YouTube-VOS and Ref-DAVIS."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pr_support.datasets.json_files import field, plain_name, read_json
-from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.image_masks import ImageMasks, ObjectImages
+from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo, StoredMasks
+from pr_support.datasets.rvos.image_masks import FrameImages, ObjectImages
 from pr_support.datasets.rvos.run_lengths import TrackMasks, index_tracks
 from pr_support.errors import InputError
-from pr_support.video.frames import FrameFiles, Video
+from pr_support.video.frames import FrameFiles
 from pr_support.video.images import list_images
 from pr_support.video.names import tidy
 
@@ -39,61 +40,57 @@ def palette_file(folder: Path) -> Path | None:
 
 
 def read_mevis(folder: Path, meta: Path) -> MaskSplit:
-    mask_file = folder / "mask_dict.json"
-    tracks = index_tracks(mask_file) if mask_file.exists() else None
-
-    def objects(record: Any, where: str) -> tuple[str, ...]:
-        if tracks is None:
-            return ()
-        names = tuple(dict.fromkeys(map(str, field(record, "anno_id", list, where))))
-        if missing := [name for name in names if name not in tracks]:
-            raise InputError(f"{mask_file} has no key {missing[0]!r}, which is needed by {where}")
-        return names
-
-    videos = []
-    for name, video, expressions in read_videos(folder, meta, listed_videos(meta), objects):
-        masks = TrackMasks({key: tracks[key] for e in expressions for key in e.objects} if tracks else {}, video)
-        labelled = () if tracks is None else tuple(range(len(video)))
-        videos.append(MaskVideo(name, video, video.frame_names, expressions, labelled, masks))
-    return MaskSplit(MEVIS_FILES[meta.name], videos, has_masks=tracks is not None)
+    layout, records, mask_file = MEVIS_FILES[meta.name], listed_videos(meta), folder / "mask_dict.json"
+    if not mask_file.exists():
+        return MaskSplit(layout, read_videos(folder, meta, records, lambda *_: ()), has_masks=False)
+    tracks, videos = index_tracks(mask_file), []
+    for video in read_videos(folder, meta, records, track_ids):
+        own = {name: field(tracks, name, object, mask_file) for name in video.objects}
+        videos.append(labelled(video, TrackMasks(video.video, mask_file, own)))
+    return MaskSplit(layout, videos)
 
 
 def read_palette(folder: Path, meta: Path) -> MaskSplit:
-    records = listed_videos(meta)
+    records, annotations = listed_videos(meta), folder / "Annotations"
     if meta.parent.name == "valid" and (test := meta.parent.with_name("test") / meta.name).is_file():
         hidden = listed_videos(test)  # Refer-YouTube-VOS lists its test videos under valid as well
         records = {name: record for name, record in records.items() if name not in hidden} or records
-
-    def objects(record: Any, where: str) -> tuple[str, ...]:
-        if "obj_id" not in record:
-            return ()
-        name = str(record["obj_id"])
-        if not name.isdecimal() or not 0 < int(name) < 256:
-            raise InputError(f"{where}: 'obj_id' must be a palette index from 1 to 255, not {name}")
-        return (str(int(name)),)
-
-    listed = list(read_videos(folder, meta, records, objects))
-    if any((folder / "Annotations" / name / expressions[0].id).is_dir() for name, _, expressions in listed):
-        return MaskSplit(
-            "refer-youtube-vos", [with_own_masks(folder, *video) for video in listed], always_one_target=True
-        )
-    has_masks = (folder / "Annotations").is_dir() and any(e.objects for *_, listing in listed for e in listing)
-    videos = []
-    for name, video, expressions in listed:
-        if has_masks and (unnamed := [e.id for e in expressions if not e.objects]):
-            raise InputError(f"{meta}, video {name}, expression {unnamed[0]} has no key 'obj_id'")
-        paths = find_images(folder / "Annotations" / name, video.frame_names, ".png") if has_masks else []
-        masks = ImageMasks(dict(enumerate(paths)), video)
-        videos.append(MaskVideo(name, video, video.frame_names, expressions, tuple(masks.paths), masks))
+    videos = read_videos(folder, meta, records, palette_index)
     layout = "ref-davis" if all(map(is_described_like_davis, videos)) else "refer-youtube-vos"
-    return MaskSplit(layout, videos, has_masks, always_one_target=True)
+    if any((annotations / video.name / video.expressions[0].id).is_dir() for video in videos):
+        layout, videos = "refer-youtube-vos", [with_object_images(video, annotations / video.name) for video in videos]
+    elif annotations.is_dir() and any(video.objects for video in videos):
+        videos = [with_frame_images(video, annotations / video.name, meta) for video in videos]
+    return MaskSplit(layout, videos, has_masks=bool(videos[0].labelled), always_one_target=True)
 
 
-def with_own_masks(folder: Path, name: str, video: Video, expressions: tuple[Expression, ...]) -> MaskVideo:
+def track_ids(entry: Any, where: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(str, field(entry, "anno_id", list, where))))
+
+
+def palette_index(entry: Any, where: str) -> tuple[str, ...]:
+    if "obj_id" not in entry:
+        return ()
+    if not (name := str(entry["obj_id"])).isdecimal() or not 0 < int(name) < 256:
+        raise InputError(f"{where}: 'obj_id' must be a palette index from 1 to 255, not {name}")
+    return (str(int(name)),)
+
+
+def with_frame_images(video: MaskVideo, folder: Path, meta: Path) -> MaskVideo:
+    if unnamed := [expression.id for expression in video.expressions if not expression.objects]:
+        raise InputError(f"{meta}, video {video.name}, expression {unnamed[0]} has no key 'obj_id'")
+    return labelled(video, FrameImages(video.video, dict(enumerate(find_images(folder, video.frame_names, ".png")))))
+
+
+def with_object_images(video: MaskVideo, folder: Path) -> MaskVideo:
     """The released validation set has Annotations/<video>/<expression id>/, so each expression is its own object."""
-    paths = {e.id: find_images(folder / "Annotations" / name / e.id, video.frame_names, ".png") for e in expressions}
-    expressions = tuple(expression._replace(objects=(expression.id,)) for expression in expressions)
-    return MaskVideo(name, video, video.frame_names, expressions, tuple(range(len(video))), ObjectImages(paths, video))
+    video = replace(video, expressions=tuple(e._replace(objects=(e.id,)) for e in video.expressions))
+    paths = {name: find_images(folder / name, video.frame_names, ".png") for name in video.objects}
+    return labelled(video, ObjectImages(video.video, paths))
+
+
+def labelled(video: MaskVideo, masks: StoredMasks) -> MaskVideo:
+    return replace(video, labelled=tuple(range(len(video.video))), masks=masks)
 
 
 def is_described_like_davis(video: MaskVideo) -> bool:
@@ -105,11 +102,9 @@ def listed_videos(meta: Path) -> dict[str, Any]:
     return field(read_json(meta), "videos", dict, meta)
 
 
-def read_videos(
-    folder: Path, meta: Path, records: dict[str, Any], objects: Callable[[Any, str], tuple[str, ...]]
-) -> Iterator[tuple[str, Video, tuple[Expression, ...]]]:
-    """The part of meta_expressions.json that all benchmarks share. Videos without an expression are left out."""
-    described = False
+def read_videos(folder: Path, meta: Path, records: dict[str, Any], targets: Callable) -> list[MaskVideo]:
+    """What all benchmarks' meta_expressions.json share, still without masks. A video needs an expression to count."""
+    videos = []
     for name, record in records.items():
         where = f"{meta}, video {plain_name(name, meta)}"
         if not (frames := [plain_name(frame, where) for frame in field(record, "frames", list, where)]):
@@ -119,12 +114,13 @@ def read_videos(
             at = f"{where}, expression {plain_name(key, where)}"
             if not (text := tidy(field(entry, "exp", str, at))):
                 raise InputError(f"{at} has no text")
-            expressions.append(Expression(key, text, objects(entry, at)))
+            expressions.append(Expression(key, text, targets(entry, at)))
         if expressions:
-            described = True
-            yield name, FrameFiles(find_images(folder / "JPEGImages" / name, frames, ".jpg")), tuple(expressions)
-    if not described:
+            video = FrameFiles(find_images(folder / "JPEGImages" / name, frames, ".jpg"))
+            videos.append(MaskVideo(name, video, video.frame_names, tuple(expressions), (), FrameImages(video, {})))
+    if not videos:
         raise InputError(f"{meta} lists no expression")
+    return videos
 
 
 def find_images(folder: Path, names: Sequence[str], usual: str) -> list[str]:

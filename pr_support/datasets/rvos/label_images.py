@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 from pr_support.errors import InputError
 from pr_support.video.images import Size, expect_size, open_image
@@ -38,34 +38,28 @@ def colour_values(rgba: np.ndarray) -> np.ndarray:
     return np.where(rgba[..., 3] >= HALF_OPAQUE, values, 0)
 
 
-def is_lossy(image: Image.Image, path: Path) -> bool:
-    """Pillow does not say which kind a WebP is. Only a lossless one has a chunk named VP8L."""
-    return image.format == "JPEG" or (image.format == "WEBP" and b"VP8L" not in path.read_bytes())
-
-
 def read_picture(path: str | Path, size: Size | None = None) -> Picture:
     """Turned upright as frames are. It must then measure `size`."""
-    with open_image(Path(path)) as image:
-        lossy, palette = is_lossy(image, Path(path)), None
+    with open_image(path) as image:
+        # Pillow does not say which kind a WebP is. Only a lossless one has a chunk named VP8L.
+        lossy = image.format == "JPEG" or (image.format == "WEBP" and b"VP8L" not in Path(path).read_bytes())
         ImageOps.exif_transpose(image, in_place=True)
+        expect_size(image.size[::-1], size or image.size[::-1], path)
         if image.mode == "P":
             image.apply_transparency()
             entries = bytes(image.getpalette("RGBA") or ()).ljust(4 * 256, b"\0")
-            palette = colour_values(np.frombuffer(entries, np.uint8).reshape(256, 4))
+            return Picture(np.asarray(image), colour_values(np.frombuffer(entries, np.uint8).reshape(256, 4)), lossy)
         if len(image.getbands()) > 1:
-            stored = colour_values(np.asarray(image.convert("RGBA")))
-        else:
-            stored = np.asarray(image.convert("L") if image.mode == "1" else image)
-    if stored.dtype.kind == "f" and (stored % 1).any():
+            return Picture(colour_values(np.asarray(image.convert("RGBA"))), None, lossy)
+        levels = np.asarray(image.convert("L") if image.mode == "1" else image)
+    if levels.dtype.kind == "f" and (levels % 1).any():
         raise InputError(f"{path} holds fractions: save masks as whole numbers")
-    if size:
-        expect_size(stored.shape, size, path)
-    return Picture(stored, palette, lossy)
+    return Picture(levels, None, lossy)
 
 
-def read_labels(path: str | Path) -> np.ndarray:
+def read_labels(path: str | Path, size: Size | None = None) -> np.ndarray:
     """[h, w] numbers of a mask that needs no names: 0 is the background, and all the rest is the object."""
-    picture = read_picture(path)
+    picture = read_picture(path, size)
     if picture.palette is None or picture.palette[0] == 0:
         return picture.stored
     values = picture.values  # an optimiser may have moved black away from index 0

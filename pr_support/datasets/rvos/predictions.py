@@ -12,8 +12,7 @@ from PIL import Image
 
 from pr_support.datasets.masks import MaskSplit, MaskVideo
 from pr_support.datasets.rvos.label_images import read_labels
-from pr_support.datasets.rvos.predicted_texts import write_texts
-from pr_support.datasets.rvos.scoring import Segment, every_frame
+from pr_support.datasets.rvos.scoring import Segment, every_frame, write_texts
 from pr_support.drawing.masks import COLOURS, overlay, shrunk
 from pr_support.errors import InputError
 from pr_support.outputs import whole

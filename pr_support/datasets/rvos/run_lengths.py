@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pr_support.datasets.json_files import field, parse_json
+from pr_support.datasets.masks import StoredMasks
 from pr_support.errors import InputError
-from pr_support.video.frames import Video
 from pr_support.video.images import Size, check_size, expect_size
 
 # Encoded masks hold no quotation mark, so any other key that opens a list is an object's.
@@ -103,41 +103,35 @@ def read_track(track: Track) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class TrackMasks:
-    """One video's part of a mask_dict.json."""
+class TrackMasks(StoredMasks):
+    """For each object, a run-length mask or None for every frame: in a list, or still in a mask_dict.json."""
 
-    tracks: Mapping[str, Track]
-    video: Video
+    source: Path
+    tracks: Mapping[str, Track | list[Any]]
 
-    def where(self, name: str, frame: int) -> str:
-        return f"{self.tracks[name].path}: mask {frame} of object {name}"
-
-    def rles(self, name: str) -> list[Any]:
-        rles, names = read_track(self.tracks[name]), self.video.frame_names
-        # Masks belong to frames by position, which still holds if only the video's end was cut off.
-        if len(rles) < len(names) or (len(rles) > len(names) and names[-1] != f"{len(names) - 1:05d}"):
-            raise InputError(f"{self.tracks[name].path}: object {name} has {len(rles)} masks for {len(names)} frames")
-        return rles[: len(names)]
+    def rles(self, objects: Iterable[str], frame: int) -> Iterator[tuple[int, Any, str]]:
+        """For each object that the frame shows: its position, its mask, and the mask's place, for messages."""
+        names = self.video.frame_names
+        for o, name in enumerate(objects):
+            track = self.tracks[name]
+            rles = read_track(track) if isinstance(track, Track) else track
+            # Masks belong to frames by position, which still holds if only the video's end was cut off.
+            if len(rles) < len(names) or (len(rles) > len(names) and names[-1] != f"{len(names) - 1:05d}"):
+                raise InputError(f"{self.source}: object {name} has {len(rles)} masks for {len(names)} frames")
+            if rles[frame]:
+                yield o, rles[frame], f"{self.source}: mask {frame} of object {name}"
 
     @cached_property
     def size(self) -> Size:
         """Taken from the masks where there is one, since scoring needs no frames."""
-        present = ((rle, self.where(name, t)) for name in self.tracks for t, rle in enumerate(self.rles(name)) if rle)
-        return rle_size(*first) if (first := next(present, None)) else self.video.size
+        sizes = (rle_size(rle, where) for t in range(len(self.video)) for _, rle, where in self.rles(self.tracks, t))
+        return next(sizes, None) or self.video.size
 
-    def __call__(self, objects: Sequence[str], frames: Sequence[int]) -> np.ndarray:
-        masks = np.zeros((len(objects), len(frames), *self.size), bool)
-        for name, track in zip(objects, masks):
-            rles = self.rles(name)
-            for frame, mask in zip(frames, track):
-                if rles[frame]:
-                    paint(mask, run_lengths(rles[frame], self.size, self.where(name, frame)))
-        return masks
+    def draw(self, masks: np.ndarray, objects: Sequence[str], frame: int) -> None:
+        for o, rle, where in self.rles(objects, frame):
+            paint(masks[o], run_lengths(rle, self.size, where))
 
-    def checked_content(self, objects: Sequence[str], frames: Sequence[int]) -> Iterator[bytes]:
-        for name in objects:
-            rles = self.rles(name)
-            for frame in frames:
-                if rles[frame]:
-                    run_lengths(rles[frame], self.video.size, self.where(name, frame))
-                    yield f"{name} {frame} {rles[frame]['counts']} ".encode()
+    def checked_content(self, objects: Sequence[str], frame: int) -> Iterator[bytes]:
+        for o, rle, where in self.rles(objects, frame):
+            run_lengths(rle, self.video.size, where)
+            yield f"{o} {frame} {rle['counts']} ".encode()

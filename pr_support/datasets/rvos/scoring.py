@@ -1,15 +1,20 @@
 """J and F of a split, as MeViS averages them: over an expression's frames, then over expressions."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from pr_support.datasets.json_files import field, read_json
 from pr_support.datasets.masks import Expression, MaskVideo
 from pr_support.errors import InputError
 from pr_support.metrics import j_and_f
 
 Segment = Callable[[MaskVideo], Iterable[np.ndarray]]  # bool [expressions, h, w] for each labelled frame
+TEXTS_FILE = "texts.json"  # in a folder of predictions
 
 
 class ExpressionScore(NamedTuple):
@@ -19,8 +24,24 @@ class ExpressionScore(NamedTuple):
     f: np.ndarray
 
 
-def score_masks(videos: Iterable[MaskVideo], segment: Segment) -> list[ExpressionScore]:
-    return [score for video in videos for score in score_video(video, segment(video))]
+def write_texts(folder: Path, videos: Sequence[MaskVideo]) -> None:
+    """Record what was asked, because own data's ids are positions, which move with their rows."""
+    texts = {video.name: {expression.id: expression.text for expression in video.expressions} for video in videos}
+    (folder / TEXTS_FILE).write_text(json.dumps(texts, indent=1), encoding="utf-8")
+
+
+def with_predicted_ids(folder: Path, videos: Sequence[MaskVideo]) -> Sequence[MaskVideo]:
+    """Give each text the id under which it was predicted. Other programs leave no record, so their ids are trusted."""
+    if not (record := folder / TEXTS_FILE).is_file():
+        return videos
+    texts = read_json(record)
+
+    def as_predicted(video: str, expression: Expression) -> Expression:
+        if not (ids := [key for key, text in field(texts, video, dict, record).items() if text == expression.text]):
+            raise InputError(f"{folder} has no prediction for {expression.text!r} in the video '{video}'")
+        return expression if expression.id in ids else expression._replace(id=ids[0])
+
+    return [replace(v, expressions=tuple(as_predicted(v.name, e) for e in v.expressions)) for v in videos]
 
 
 def score_video(video: MaskVideo, predictions: Iterable[np.ndarray]) -> list[ExpressionScore]:

@@ -1,9 +1,9 @@
 import pytest
 from mask_samples import save_json
 
-from pr_support.datasets.by_steps import group_by_steps, steps_table
 from pr_support.drawing.by_steps import Group, draw_steps
 from pr_support.errors import InputError
+from score import group_by_steps, steps_table
 
 STEP = {"noun": "a cat", "verb": "sits"}
 GROUPS = [
