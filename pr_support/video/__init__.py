@@ -15,7 +15,7 @@ VideoSource = Video | np.ndarray | str | Path | Sequence[str | Path]
 
 
 def open_video(source: VideoSource, fps: float | None = None, max_hours: float = math.inf) -> Video:
-    """`fps` gives a rate to frames that have none, and overrides a file's own."""
+    """`fps` gives a rate to frames that have none, and overrides a file's own. Past `max_hours`, a video is refused."""
     if fps is not None and not (isinstance(fps, Real) and 0 < fps < math.inf):
         raise InputError(f"the frame rate must be a positive number, not {fps!r}")
     if isinstance(source, Video):

@@ -115,21 +115,25 @@ def find_encoding(images: Sequence[Survey], where: object) -> Encoding:
     one_palette = all(image.border.palette is not None and image.values.items() <= legend.items() for image in drawn)
     if one_palette and indices_are_objects(legend, drawn[0].border.has_coloured_palette):
         encoding = Encoding({str(index): index for index in sorted(legend) if index}, by_index=True)
-        suspects = set(legend) - {0, VOID}
     else:
         encoding = encoding_by_value(drawn, where)
         if one_palette and encoding.threshold is None and legend.get(0) == 0:  # greys: the index is a name as well
             encoding = Encoding({str(index): value for index, value in legend.items() if value} | encoding.objects)
-        shown = {value for image in images for value in image.values.values()}
-        # Among more than two values, the table can only name the background on purpose.
-        suspects = set(encoding.objects.values()) if encoding.threshold or len(shown) <= 2 else set()
-    for number in suspects:  # black on white, or a reordered palette
+    check_background(encoding, images, where)
+    return encoding
+
+
+def check_background(encoding: Encoding, images: Sequence[Survey], where: object) -> None:
+    """An object that surrounds everything is most likely the background: black on white, or a reordered palette."""
+    values = {value for image in images for value in image.values.values()}
+    if not encoding.by_index and encoding.threshold is None and len(values) > 2:
+        return  # the table can only name the background on purpose
+    for number in set(encoding.objects.values()) - ({VOID} if encoding.by_index else set()):
         if all(np.mean(encoding.numbers(image.border) == number) >= FILLED_BORDER for image in images):
             raise InputError(
                 f"{where}: an object fills the border of every labelled frame, so it may be the background. "
                 "Save masks with a black background or, if it is the object, as COCO JSON"
             )
-    return encoding
 
 
 def indices_are_objects(legend: Mapping[int, int], coloured: bool) -> bool:
