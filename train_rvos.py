@@ -15,6 +15,7 @@ from pr_support.datasets.masks import MaskVideo
 from pr_support.datasets.rvos.scoring import ExpressionScore, score_video, summary
 from pr_support.datasets.splits import Splits, texts_of
 from pr_support.devices import choose_device, default_device, mixed_precision, recompute, to_device
+from pr_support.errors import InputError
 from pr_support.pretrained.segmenters import SHAPES, freeze, start_segmenter
 from pr_support.training import processes
 from pr_support.training.clip_batches import ClipBatches, ClipSettings
@@ -125,6 +126,8 @@ def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo]
     # Whatever is wrong with the data should show now, not after the last step.
     everything, shown = [video for videos in splits for video in videos], splits.test or batches.videos
     model.check_size(batches.settings.frames, model.config.tracks)
+    if batches.settings.augment and model.backbone.segmenter.only_size:
+        raise InputError("this segmenter reads frames of one size, so clips cannot be scaled: add --augment False")
     for video in [*splits.validation, *shown] if run.settings.iterations else []:
         model.key_frames(video.video, len(video.texts))
     labels = rvos.check(everything) if run.settings.data else "generated"

@@ -8,6 +8,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def default_device(monkeypatch):
+    """A command's --device must not outlive its test."""
+    monkeypatch.setattr("pr_support.devices._chosen", None)
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     """Public data that is not part of the repository. See docs/development.md."""

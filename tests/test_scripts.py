@@ -168,6 +168,7 @@ def test_limits_are_checked_before_the_first_step(masks, spans, tmp_path, capsys
     monkeypatch.setattr("pr_support.video.key_frames.MAX_KEY_FRAMES", 8)
     too_long = "--data", masks / "data", "--preset", "toy"
     assert f"{VIDEOS[3].name} has 9 frames" in refused(capsys, train_rvos, *too_long, "--out", tmp_path / "run")
+    assert "one size" in refused(capsys, train_rvos, *too_long, "--augment", True, "--out", tmp_path / "run")
     for name in FEATURES:
         np.save(tmp_path / name, np.ones((4, 512)))
     too_wide = "--data", spans, "--features", tmp_path, "--preset", "paper", "--variant", "joint"

@@ -17,6 +17,7 @@ from transformers import Mask2FormerForUniversalSegmentation
 from objectives import frame_loss, sample_points
 from pr_support.datasets import shapes
 from pr_support.datasets.shapes import LOOKS
+from pr_support.devices import choose_device
 from pr_support.pretrained.mask2former import Segmenter
 from pr_support.pretrained.segmenters import SHAPES_FOLDER, light_config, swin_config
 
@@ -83,6 +84,7 @@ def loss_of(segmenter: Segmenter, images: Tensor, masks: Tensor, classes: Tensor
 
 
 def main(out: Path = SHAPES_FOLDER, iterations: int = 6500, batch: int = 16, seed: int = 0) -> None:
+    choose_device("cpu")
     torch.manual_seed(seed)
     rng, segmenter = random.Random(seed), new_segmenter()
     matrices = {name: x for name, x in segmenter.named_parameters() if x.ndim == 2 and min(x.shape) > 16}

@@ -15,6 +15,7 @@ from pr_support.devices import linear, send
 from pr_support.errors import InputError
 from pr_support.pretrained.pixel_decoder import decode_pixels, flat_positions
 
+STRIDE = 32  # of the coarsest level. The levels cover the same pixels only if a frame's sides are multiples of it.
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -49,10 +50,15 @@ class Segmenter(nn.Module):
         """[n, c]: the learned queries."""
         return self.transformer.queries_features.weight
 
-    def check(self, size: tuple[int, int], tracks: int) -> None:
+    @property
+    def only_size(self) -> tuple[int, int] | None:
+        """A Swin with absolute positions reads frames of no other size."""
         swin = self.swin.config
-        if getattr(swin, "use_absolute_embeddings", False) and size != (swin.image_size, swin.image_size):
-            raise InputError(f"this segmenter reads only frames of {swin.image_size} pixels a side, not {size}")
+        return (swin.image_size, swin.image_size) if getattr(swin, "use_absolute_embeddings", False) else None
+
+    def check(self, size: tuple[int, int], tracks: int) -> None:
+        if self.only_size not in (None, size):
+            raise InputError(f"this segmenter reads only frames of size {self.only_size}, not {size}")
         if tracks > len(self.queries):
             raise InputError(f"this segmenter has {len(self.queries)} queries, too few for {tracks} tracks")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import tyro
 
 from pr_support.errors import InputError
+from pr_support.pretrained.mask2former import STRIDE
 from pr_support.training.folder import recorded_settings
 from pr_support.training.model_files import Saved
 from pr_support.training.settings import S, check_values
@@ -25,6 +26,8 @@ def read_flags(presets: dict[str, S], task: str, arguments: Sequence[str] | None
     settings = tyro.cli(type(defaults), args=arguments, default=defaults, config=(tyro.conf.OmitArgPrefixes,))
     check_values(settings, "--")
     check_values(settings.model, "--")
+    if "size" in given and any(side % STRIDE for side in settings.model.size):
+        raise InputError(f"--size must be multiples of {STRIDE}, or the segmenter's levels do not line up")
     if settings.init:
         own = {name for name, value in asdict(defaults.model).items() if value != getattr(settings.model, name)}
         if fixed := sorted((own - WITHOUT_WEIGHTS) | (given & {"segmenter", "queries"})):

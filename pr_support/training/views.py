@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resized_crop
 
+from pr_support.pretrained.mask2former import STRIDE
 from pr_support.video.frames import Video
 from pr_support.video.images import Size
 from pr_support.video.key_frames import as_tensor
@@ -17,7 +18,6 @@ HANDED = re.compile(r"left|right|clockwise|east|west|(?<![a-z])(port|starboard)"
 # LMPM's augmentation. Half of all clips are cut to these sides, in a frame that has been brought to such a short side.
 CROP_SIDES, SIDES_BEFORE_CROP = (384, 600), (400, 500, 600)
 SHORT_SIDES, LONGEST_SIDE = range(288, 513, 32), 768
-STRIDE = 32  # the segmenter's levels line up only on multiples of this
 
 
 class View(NamedTuple):

@@ -42,6 +42,11 @@ def test_flags_out_of_range_are_named(flag, value):
         rvos_flags(f"--{flag}={value}")
 
 
+def test_a_new_size_must_suit_the_segmenter():
+    with pytest.raises(InputError, match="multiples of 32"):
+        rvos_flags("--preset", "paper", "--size", 360, 640)
+
+
 def test_a_starting_model_keeps_its_sizes_and_may_change_its_planner(tmp_path):
     vtg_model(variant="sum").save(tmp_path)
     model = vtg_flags("--init", tmp_path, "--preset", "paper", "--reading", "pseudo-code").model

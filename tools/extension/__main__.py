@@ -34,6 +34,8 @@ class Settings:
     review_percent: float = 2.0
     """The share of the kept expressions that goes on the review sheet, as in the paper."""
     seed: int = 0
+    device: str | None = None
+    """cpu, cuda or cuda:N. By default the GPU, if there is one."""
 
 
 def extend(split: Path, out: Path, settings: Settings, write: Write, plan: Plan) -> None:
@@ -71,8 +73,11 @@ def build(split: Path, /, out: Path, settings: tyro.conf.OmitArgPrefixes[Setting
         split: A split in MeViS's layout that has masks, such as valid_u.
         out: A new folder.
     """
-    from tools.extension.writer import write  # imports transformers, which `review` and --help need not wait for
+    # These import torch and transformers, which `review` and --help need not wait for.
+    from pr_support.devices import choose_device
+    from tools.extension.writer import write
 
+    choose_device(settings.device)
     extend(split, out, settings, lambda groups: write(groups, settings.model), Planner().plan_many)
 
 

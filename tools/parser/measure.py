@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoTokenizer
 from planner import READINGS, Planner
 from pr_support.commands import run
 from pr_support.datasets.tables import read_table
-from pr_support.devices import use_onednn
+from pr_support.devices import choose_device, use_onednn
 from pr_support.errors import InputError
 from pr_support.parsing.berkeley import BerkeleyParser, restored_tokenizer
 from pr_support.parsing.chart import ChartParser
@@ -55,15 +55,17 @@ def build_benepar(folder: Path, labels: list[str], tags: list[str], sizes: dict[
     return parser
 
 
-def plans(table: Path, /, parser: str = "builtin") -> None:
+def plans(table: Path, /, parser: str = "builtin", device: str | None = None) -> None:
     """Score each reading on labelled plans."""
+    choose_device(device, mixed=False)
     for reading in READINGS:
         scores = percent_right(table, Planner(parser, reading))
         print(f"{reading:12}", ", ".join(f"{source} {score:.0f}%" for source, score in scores.items()))
 
 
-def treebank(folder: Path, /) -> None:
+def treebank(folder: Path, /, device: str | None = None) -> None:
     """Score the built-in parser on a treebank's test files."""
+    choose_device(device, mixed=False)
     truths = read_trees(folder, "test")
     guesses = ChartParser.load().parse([tree.leaves() for tree in truths])
     print(f"bracket F1 {bracket_f1(truths, guesses):.1f} on {len(truths)} trees")
@@ -71,6 +73,7 @@ def treebank(folder: Path, /) -> None:
 
 def speed(table: Path, /, repeats: int = 3) -> None:
     """Time both parsers on the table's texts. benepar gets random weights in benepar_en3's architecture."""
+    choose_device("cpu")  # both are timed in CPU-seconds
     texts = [split_words(row["expression"].lower()) for row in read_table(table, ["expression"])]
     if not texts:
         raise InputError(f"{table}: holds no texts")

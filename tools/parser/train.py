@@ -18,6 +18,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pr_support.commands import run
+from pr_support.devices import choose_device
 from pr_support.parsing.chart import LAYERS, WEIGHTS, WORDS_PER_BATCH, ChartParser, all_spans, same_length_batches
 from pr_support.pretrained.roberta import encode_words
 from tools.parser import captions
@@ -80,7 +81,7 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
         optimizer, PEAK_RATE, len(batches), pct_start=WARM_UP, anneal_strategy="linear", cycle_momentum=False
     )
     has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
-    for batch in tqdm(batches, desc="training", disable=None):
+    for batch in tqdm(batches, desc="training in bf16" if has_bfloat16 else "training", disable=None):
         vectors, labels, tags = map(torch.stack, zip(*batch))
         kept = F.dropout(torch.ones_like(vectors[:, :1]), CHANNEL_DROPOUT)
         with torch.autocast("cpu", enabled=has_bfloat16):
@@ -96,6 +97,7 @@ def fit(parser: ChartParser, examples: list[Example], epochs: int, rng: random.R
 
 def main(treebank: Path, /, out: Path = WEIGHTS, generated: int = 9000, epochs: int = 13, seed: int = 0) -> None:
     """Train on the treebank's train files and `generated` captions."""
+    choose_device("cpu")
     torch.manual_seed(seed)
     train = read_trees(treebank, "train")
     short_captions = [tree for tree in captions.generate(generated, seed) if len(tree.leaves()) <= MAX_CAPTION_WORDS]

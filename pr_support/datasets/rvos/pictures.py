@@ -41,7 +41,11 @@ def _strips(video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None
     pixels = dict(zip(frames, video.video.frames(frames, size)))
 
     def image(frame: int, masks: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
-        return video.frame_names[frame], overlay(pixels[frame], masks, step), masks.any(0)[::step, ::step]
+        return (
+            video.frame_names[frame],
+            overlay(pixels[frame], masks, step),
+            masks[:, ::step, ::step].max(0, initial=False),
+        )
 
     if predicted is not None:
         yield f"{video.name}, predicted: {expression.text}", [image(k, predicted[k][[index]]) for k in frames]
