@@ -7,14 +7,13 @@ import math
 from itertools import takewhile
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pr_support.conformance.probe import TOLERANCE, distance
 from pr_support.conformance.report import Unchecked
 from pr_support.conformance.stages import SPACE, TIME
-from pr_support.conformance.tracing import FRAME, Operation, Step
+from pr_support.conformance.tracing import FRAME, Operation, Step, changes
 
 
 class Attention(NamedTuple):
@@ -31,15 +30,13 @@ def attentions(step: Step) -> list[Attention]:
     pairings = [operation for operation in step.operations if operation.is_product and len(operation.inputs) == 2]
     found: list[Attention] = []
     for mixing in pairings:
-        (left, left_source), (right, right_source) = mixing.inputs
-        for source, transposed, weights, values in [
-            (left_source, False, left, right),
-            (right_source, True, right.mT, left.mT),
-        ]:
+        for side, (_, source) in enumerate(mixing.inputs):
             *between, scores = source.lineage()
             if scores in pairings and all(scores is not earlier.mixing for earlier in found):
+                (left, _), (right, _) = mixing.inputs
+                weights, values = (right.mT, left.mT) if side else (left, right)
                 rule = TIME if scores.verb.any() else SPACE
-                found.append(Attention(rule, scores, between, mixing, transposed, weights, values))
+                found.append(Attention(rule, scores, between, mixing, bool(side), weights, values))
     if not found:
         raise Unchecked("no attention is written as two matrix products")
     return found
@@ -50,42 +47,30 @@ def is_softmax(operation: Operation) -> bool:
     return "softmax" in operation.name or operation.name == "exp" or "attention" in operation.name
 
 
-def is_distribution(x: Tensor) -> bool:
-    """Along the last axis."""
-    return bool((x >= 0).all() and torch.allclose(x.sum(dim=-1), x.new_ones(()), TOLERANCE))
-
-
 def parallel(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and distance(F.normalize(a.flatten(), dim=0), F.normalize(b.flatten(), dim=0)) < TOLERANCE
 
 
-def check_softmax(step: Step) -> None:
-    """Eq. 2-3: attention weights are one softmax over the keys."""
-    for attention in attentions(step):
-        names = [operation.name for operation in attention.between]
-        if sum("softmax" in name for name in names) > 1:
-            step.fail(attention.rule, "softmax is applied twice")
-        if is_distribution(attention.weights) or names[:1] == ["exp"]:  # the division may follow the product
-            continue
-        if not any(map(is_softmax, attention.between)):
-            step.fail(attention.rule, "attention weights do not sum to 1: softmax is missing")
-        if (sums := attention.weights.sum(dim=-1)).std() < TOLERANCE:
-            step.fail(attention.rule, f"attention weights sum to {sums.mean():.3g}: they are scaled after the softmax")
-        step.fail(attention.rule, "attention weights do not sum to 1 over the keys: softmax is along the wrong axis")
-
-
-def check_projections(step: Step) -> None:
-    """Eq. 2-3: queries, keys and values are three different projections."""
-    for attention in attentions(step):
-        (left, _), (right, _) = attention.scores.inputs
-        if parallel(left, right.mT):
-            step.fail(attention.rule, "queries and keys are the same: the scores are Q·Qᵀ or K·Kᵀ, not Q·Kᵀ")
-        if parallel(attention.values, left) or parallel(attention.values, right.mT):
-            step.fail(attention.rule, "the keys or the queries serve as the values too: V is missing or misplaced")
+def check_formula(step: Step) -> None:
+    """Softmax(Q·Kᵀ)·V."""
+    for rule, scores, between, _, _, weights, values in attentions(step):
+        (queries, _), (keys, _) = scores.inputs
+        if parallel(queries, keys.mT):
+            step.fail(rule, "queries and keys are the same: the scores are Q·Qᵀ or K·Kᵀ, not Q·Kᵀ")
+        if parallel(values, queries) or parallel(values, keys.mT):
+            step.fail(rule, "the keys or the queries serve as the values too: V is missing or misplaced")
+        if not any(map(is_softmax, between)):
+            step.fail(rule, "the scores weigh the values directly: softmax is missing")
+        if sum("softmax" in operation.name for operation in between) > 1:
+            step.fail(rule, "softmax is applied twice")
+        sums = weights.sum(dim=-1)
+        if (sums - 1).abs().max() > TOLERANCE and between[0].name != "exp":  # the division may follow the product
+            cause = "they are scaled after the softmax" if sums.std() < TOLERANCE else "softmax is along the wrong axis"
+            step.fail(rule, f"attention weights do not sum to 1 over the keys: {cause}")
 
 
 def check_scale(step: Step) -> None:
-    """Eq. 2-3: scores are divided by √d, for heads of width d."""
+    """The scale 1/√d."""
     others = set()
     for attention in attentions(step):
         (queries, query_source), (_, key_source) = attention.scores.inputs
@@ -93,46 +78,42 @@ def check_scale(step: Step) -> None:
         before_softmax = takewhile(lambda operation: not is_softmax(operation), reversed(attention.between))
         path = [*before_softmax, attention.scores, *query_source.lineage(), *key_source.lineage()]
         scale = math.prod(operation.factor or 1 for operation in path)
-        if math.isclose(scale, d**-0.5, rel_tol=TOLERANCE):
-            continue
         slips = {1: "not divided by √d", d**0.5: "multiplied by √d, not divided", 1 / d: "divided by d, not by √d"}
         for value, slip in slips.items():
-            if math.isclose(scale, value, rel_tol=TOLERANCE) and all(operation.factor for operation in path):
+            if d > 1 and math.isclose(scale, value, rel_tol=TOLERANCE) and all(operation.factor for operation in path):
                 step.fail(attention.rule, f"the scores Q·Kᵀ are {slip} (d = {d})")
-        others.add(f"they are divided by √{scale**-2:.4g} where d = {d}")
+        if not math.isclose(scale, d**-0.5, rel_tol=TOLERANCE):
+            others.add(f"scores are divided by √{scale**-2:.4g} where d = {d}")
     if others:
         raise Unchecked(f"{min(others)}, which is right only if you chose, learn or normalise the scale")
 
 
 def check_split(step: Step) -> None:
-    """Eq. 2-3: the split into heads keeps tokens apart."""
-    for attention in attentions(step):
-        projection = attention.scores.inputs[0][1].lineage()[-1]
+    """The split into heads."""
+    for rule, scores, *_ in attentions(step):
+        projection = scores.inputs[0][1].lineage()[-1]
         has_token_rows = projection.name.endswith("mm") and projection.inputs[0][0] is projection.operands[-2]
-        if has_token_rows and attention.scores.values.shape[-1] == attention.scores.values.shape[-2]:
+        if has_token_rows and scores.values.shape[-1] == scores.values.shape[-2]:
             first_row = (0,) * (projection.values.ndim - 1)
-            moved = step.nudged(projection, first_row, watched=attention.scores)
+            moved = changes(scores, step.nudge(projection, first_row))
             if (moved.diagonal(dim1=-2, dim2=-1).sum(dim=-1) > 1).any():
-                seen = "one token makes several queries of one head: heads are split without a transpose"
-                step.fail(attention.rule, f"{seen}, so a reshape scrambles heads and tokens")
+                step.fail(rule, "one token makes several queries of one head: heads are split without a transpose")
 
 
 def check_merge(step: Step) -> None:
-    """Eq. 2-3: the heads' results for one query are merged into one token."""
-    for attention in {attention.rule: attention for attention in attentions(step)}.values():
+    """The merging of heads."""
+    for rule, attention in {attention.rule: attention for attention in attentions(step)}.items():
         if attention.mixing.values.ndim == 3:
             query = (slice(None), -1) if attention.transposed else (-1,)
             one_head, all_heads = (step.spread(attention.mixing, (heads, *query)) for heads in (0, slice(None)))
-            sequences = 0 if attention.rule == SPACE else 1  # in [t, n], the axis that attention does not run along
+            sequences = 0 if rule == SPACE else 1  # in [t, n], the axis that attention does not run along
             if all_heads.any(dim=sequences).sum() > max(1, int(one_head.any(dim=sequences).sum())):
-                seen = "one query's results land in several tokens: heads are merged without a transpose"
-                step.fail(attention.rule, f"{seen}, so a reshape scrambles heads and tokens")
+                step.fail(rule, "one query's results land in several tokens: heads are merged without a transpose")
 
 
 def check_attends(step: Step) -> None:
-    """Eq. 2-3: each stage weighs tokens by their content."""
+    """Tokens are weighed by their content."""
     weighings = [operation for operation in step.operations if is_softmax(operation) and operation.tokens.any()]
     for rule, in_stage in [(SPACE, lambda x: not x.verb.any()), (TIME, lambda x: x.verb.any() and x.across(FRAME))]:
         if not any(step.spread(operation, ...).any() for operation in weighings if in_stage(operation)):
-            seen = "no softmax of the tokens reaches the output"
-            step.fail(rule, f"{seen}: a mean or other fixed mixing stands in place of attention")
+            step.fail(rule, "no softmax of the tokens reaches the output: a mean or other mixing replaces attention")

@@ -1,99 +1,84 @@
 """Eq. 4 is there for the gradients. Autograd must agree with what a small change really does to the output."""
 
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pr_support.conformance.probe import Inputs, Probe, distance
-from pr_support.conformance.report import Failure, Unchecked
+from pr_support.conformance.report import Unchecked, blaming
 from pr_support.conformance.tracing import Step, storage
 
 RULE = "Eq. 4, gradients"
-CAUSE = "look for .detach(), .data or no_grad"
-SHIFT = 3e-3  # far above float32's rounding, and small enough to cross few of ReLU's corners
+SHIFT = 3e-3  # of a tensor's size: far above float32's rounding, and small enough to cross few of ReLU's corners
 SLACK = 0.02  # the share of a gradient that those two may account for
 NO_EFFECT = 1e-5  # a relative change that rounding alone can make
-STRAY_ZEROS = 0.01  # in a large gradient, an element or two may cancel to exactly zero
 
 
-def backward(probe: Probe, inputs: Inputs, direction: Tensor) -> None:
-    """Leaves in each .grad the gradient of the output's sum, weighted by `direction`."""
-    for tensor in [*inputs, *probe.weights]:
-        tensor.grad = None
+class Path(NamedTuple):
+    """From a `part` of `source`, which is a weight or one of the `inputs`, to the `watched` part of the output."""
+
+    name: str
+    inputs: Inputs
+    source: Tensor
+    part: Tensor | int = 1
+    watched: Tensor | int = 1
+
+
+def share_of_gradient(probe: Probe, path: Path) -> float:
+    """How much of a small shift's effect autograd knows of: 1 if all, as far as can be measured."""
+    _, inputs, source, part, watched = path
+    shift = SHIFT * source.abs().mean() * torch.randn_like(source) * part
+    saved, outputs = source.clone(), []
+    for sign in (-1, 1, 0):
+        source.copy_(saved + sign * shift)
+        outputs.append(probe(*inputs) * watched)
+    below, above, middle = outputs
+    effect, bend = (above - below) / 2, distance(above - middle, middle - below)
+    source.grad = None
     with torch.enable_grad():
         out = probe(*(x.requires_grad_() for x in inputs))
-    try:
-        out.backward(direction)
-    except RuntimeError as error:
-        raise Failure(RULE, f"backward() fails: {error}", inputs.example()) from error
+    if out.requires_grad:
+        with blaming(inputs.example()):
+            out.backward(effect)
+    share = 0.0 if source.grad is None else float((source.grad * shift).sum() / effect.square().sum())
+    return share if distance(above, below) > NO_EFFECT and abs(1 - share) > SLACK + bend else 1.0
 
 
-def effect(run: Callable[[], Tensor], tensor: Tensor, shift: Tensor, watched: Tensor | int = 1) -> tuple[Tensor, float]:
-    """How the watched outputs move when `tensor` does, and how far that is from a straight line."""
-    saved, outputs = tensor.clone(), []
-    for sign in (-1, 1, 0):
-        tensor.copy_(saved + sign * shift)
-        outputs.append(run() * watched)
-    below, above, middle = outputs
-    bend = distance(above - middle, middle - below) if distance(above, below) > NO_EFFECT else float("inf")
-    return (above - below) / 2, bend
+def check_paths(probe: Probe, paths: list[Path]) -> None:
+    if cut := [(path, share) for path in paths if (share := share_of_gradient(probe, path)) != 1]:
+        seen = "; ".join(f"{share:.0%} of the gradient reaches {path.name}" for path, share in cut[:3])
+        cut[0][0].inputs.fail(RULE, f"{seen}: look for .detach(), .data or no_grad")
 
 
 def check_inputs(step: Step) -> None:
-    """Eq. 4: gradients reach the tokens by both paths, and both phrases of every step."""
-    probe = step.probe
-    one, many = probe.draw(), probe.draw(steps=3)
+    """Gradients to the tokens and to every phrase."""
+    one, three = step.probe.draw(), step.probe.draw(steps=3)
     token = torch.zeros_like(one.tokens)
     token[0, 0, 0] = 1
-    # A name; the call; its argument that is shifted; the part of that; the outputs that are watched.
-    paths: list[tuple[str, Inputs, Tensor, Tensor | int, Tensor | int]] = [
-        ("a token, through attention to other tokens", one, one.tokens, token, 1 - token),
-        ("a token, through the residual W·O_p", one, one.tokens, token, token),
-        ("the noun", one, one.nouns, 1, 1),
-        ("the verb", one, one.verbs, 1, 1),
-        ("the tokens, from step to step", many, many.tokens, 1, 1),
+    paths = [
+        Path("a token, through attention to other tokens", one, one.tokens, token, 1 - token),
+        Path("a token, through the residual W·O_p", one, one.tokens, token, token),
+        Path("the noun", one, one.nouns),
+        Path("the verb", one, one.verbs),
+        Path("the tokens, from step to step", three, three.tokens),
     ]
-    for p, only_p in enumerate(torch.eye(3).to(many.nouns)[..., None], start=1):
-        paths.append((f"the noun of step {p} of 3", many, many.nouns, only_p, 1))
-        paths.append((f"the verb of step {p} of 3", many, many.verbs, only_p, 1))
-    cut = {}
-    for name, inputs, tensor, part, watched in paths:
-        shift = SHIFT * torch.randn_like(tensor) * part
-        moved, bend = effect(partial(probe, *inputs), tensor, shift, watched)
-        backward(probe, inputs, moved)
-        share = 0.0 if tensor.grad is None else float((tensor.grad * shift).sum() / moved.square().sum())
-        if abs(1 - share) > SLACK + bend:
-            cut[name] = share
-        if cut and inputs is many:
-            break
-    if cut:
-        seen = "; ".join(f"{share:.0%} of the gradient reaches {name}" for name, share in cut.items())
-        raise Failure(RULE, f"{seen}: {CAUSE}", many.example())
+    for p, only_p in enumerate(torch.eye(3).to(three.nouns)[..., None], start=1):
+        paths.append(Path(f"the noun of step {p} of 3", three, three.nouns, only_p))
+        paths.append(Path(f"the verb of step {p} of 3", three, three.verbs, only_p))
+    check_paths(step.probe, paths)
 
 
 def check_weights(step: Step) -> str | None:
-    """Eq. 4: gradients reach every weight that affects the output."""
-    probe, inputs = step.probe, step.probe.draw(steps=2)
-    learnable = {name: weight for name, weight in probe.module.named_parameters() if weight.requires_grad}
-    if not learnable:
-        raise Unchecked("every weight is frozen")
-    backward(probe, inputs, torch.randn_like(inputs.tokens))
-    idle = [name for name, weight in probe.module.named_parameters() if weight.grad is None]
-    for name, weight in learnable.items():
-        unreached = torch.ones_like(weight) if weight.grad is None else weight.grad == 0
-        if unreached.float().mean() > STRAY_ZEROS:
-            _, bend = effect(partial(probe, *inputs), weight, SHIFT * torch.randn_like(weight) * unreached)
-            if bend < 0.5:  # a closed ReLU that the shift opens responds on one side only, which makes this 1
-                raise Failure(RULE, f"{name} affects the output but gets no gradient: {CAUSE}", inputs.example())
-    return f"these weights are frozen or unused, and will not learn: {', '.join(idle)}" if idle else None
-
-
-def check_registered(step: Step) -> None:
-    """Eq. 4: every weight that is used is among the module's parameters."""
-    known = {storage(weight) for weight in step.probe.module.parameters()}
+    """Gradients to every weight."""
+    weights, inputs = dict(step.probe.module.named_parameters()), step.probe.draw(steps=2)
+    known = set(map(storage, weights.values()))
     for operand in (operand for operation in step.operations for operand in operation.operands):
         if operand.requires_grad and storage(operand) not in known:
             seen = f"a {list(operand.shape)} weight is not in .parameters(), so no optimiser will train it"
             step.fail(RULE, f"{seen}: use nn.Parameter for a tensor, and nn.ModuleList for a list of layers")
+    if not (paths := [Path(name, inputs, weight) for name, weight in weights.items() if weight.requires_grad]):
+        raise Unchecked("every weight is frozen")
+    check_paths(step.probe, paths)
+    idle = [name for name, weight in weights.items() if weight.grad is None]
+    return f"These weights are frozen or unused, and will not learn: {', '.join(idle)}" if idle else None

@@ -7,7 +7,7 @@ Axes: q queries, o objects, t frames, h w pixels.
 """
 
 from collections.abc import Callable
-from itertools import permutations
+from itertools import cycle, permutations
 from typing import NamedTuple, NoReturn
 
 import torch
@@ -15,6 +15,8 @@ from einops import einsum, repeat
 from torch import Tensor
 
 from pr_support.conformance.report import Example, Failure, blaming
+
+Pairs = list[tuple[int, int]]  # (query, object)
 
 FRAMES, STRIPES, WIDTH = 3, 4, 8  # a frame is four stripes, each this many pixels wide
 DRAWS = 5  # calls that are averaged, for a loss that samples points
@@ -44,7 +46,7 @@ class Reading(NamedTuple):
     value: float
     noise: float  # how far two readings of one value may be apart
     score_gradient: Tensor  # [q]
-    matches: list[list[tuple[int, int]]]  # (query, object) pairs, for each frame
+    matches: list[Pairs]  # for each frame
 
 
 class Loss(NamedTuple):
@@ -73,21 +75,15 @@ class Loss(NamedTuple):
 
 
 def check_masks(loss: Loss) -> None:
-    """In every frame, the loss draws a mask towards its object, and it is near zero when the two are equal."""
+    """Masks are drawn to their objects."""
     case = scene("one query and one object", [A], [0])
     value, noise, _, matches = loss(case)
     if not any(matches):
-        loss.fail(
-            "no gradient draws the mask towards its object: it is detached or thresholded, or a sign is wrong", case
-        )
+        loss.fail("no gradient draws the mask to its object: it is detached or thresholded, or a sign is wrong", case)
     if not all(matches):
-        loss.fail(
-            f"the mask of frame {matches.index([])} is not drawn towards its object: not every frame counts", case
-        )
+        loss.fail(f"the mask of frame {matches.index([])} is not drawn to its object: not every frame counts", case)
     if loss(case._replace(masks=case.masks.flip(1))).value <= value + noise / DRAWS:
-        loss.fail(
-            "the masks cost no more in the wrong frames: they are pooled over time before they are compared", case
-        )
+        loss.fail("the masks cost no more in the wrong frames: they are pooled over time before they are scored", case)
     # Large, so that few sampled points fall on a rim.
     sure = scene("a perfect prediction", [[6, -6, -6, -6]], [0], width=64)._replace(scores=torch.tensor([6.0]))
     perfect, unsure = loss(sure).value, loss(sure._replace(scores=0 * sure.scores, masks=0 * sure.masks)).value
@@ -96,47 +92,38 @@ def check_masks(loss: Loss) -> None:
         loss.fail(f"{seen}: look at dice's `1 -` and factor 2, and for a sigmoid too many or too few", sure)
 
 
-def expect(loss: Loss, case: Scene, best: list[tuple[int, int]], otherwise: str) -> Reading:
+def expect(loss: Loss, case: Scene, best: Pairs, cause: str) -> Reading:
+    """Every frame must have the `best` pairs. `cause` is the fault if it has others that are one to one."""
     reading = loss(case)
     for pairs in reading.matches:
+        if not len(best) == len(pairs) == len({query for query, _ in pairs}):
+            loss.fail("the matching is not one to one: two objects share a query, or one has several or none", case)
         if sorted(pairs) != sorted(best):
-            loss.fail(f"{otherwise}: expected the (query, object) pairs {sorted(best)}, got {pairs}", case)
+            loss.fail(f"{cause}: expected the (query, object) pairs {sorted(best)}, got {pairs}", case)
     return reading
 
 
-def check_order(loss: Loss) -> None:
-    """Each object gets the query that fits it, whatever the order of queries and of objects."""
+def check_matching(loss: Loss) -> None:
+    """The best one-to-one matching, in any order."""
     readings = []
-    for number, queries in enumerate(permutations([A, B, NOTHING])):
-        objects = [1, 0] if number % 2 else [0, 1]
+    for queries, objects in zip(permutations([A, B, NOTHING]), cycle([[0, 1], [1, 0]])):
         case = scene("two objects, a query that fits each, and an empty query", list(queries), objects)
-        best = [(queries.index([A, B][stripe]), o) for o, stripe in enumerate(objects)]
-        got = loss(case).matches[0]
-        cause = "the best pairs are not taken: look at the sign of the cost, and at which index is the query's"
-        if got == [(0, 0), (1, 1)]:
-            cause = "there is no matching, or its cost ignores the masks: query i is paired with object i"
-        elif len(got) != len(best):
-            cause = "the matching is not one to one, with one query for each object"
+        best = [(queries.index(A), objects.index(0)), (queries.index(B), objects.index(1))]
+        cause = "the best pairs are not taken, so the sign of the cost is wrong or the two indices are swapped"
+        if loss(case).matches[0] == [(0, 0), (1, 1)]:
+            cause = "there is no matching, or its cost ignores the masks, so query i is paired with object i"
         readings.append(expect(loss, case, best, cause))
         if abs(readings[-1].value - readings[0].value) > max(reading.noise for reading in readings):
             seen = f"the loss is {readings[0].value:.4g} in one order and {readings[-1].value:.4g} in another"
             loss.fail(f"{seen}: a term, such as the class targets, does not follow the matching", case)
-
-
-def check_best(loss: Loss) -> None:
-    """The matching is one to one, and the best as a whole."""
     # Both objects like the first query best, and it likes the first object. But the second query is of no use to B.
     for objects in ([0, 1], [1, 0]):
         case = scene("two objects that are nearest to one query", [[2, 1, -3, -3], [1, -3, 1, 1]], objects)
-        is_shared = all(query == 0 for query, _ in loss(case).matches[0])
-        cause = (
-            "two objects share a query: it is not one to one" if is_shared else "it is greedy, not the best in total"
-        )
-        expect(loss, case, [(0, objects.index(1)), (1, objects.index(0))], f"in the matching, {cause}")
+        expect(loss, case, [(0, objects.index(1)), (1, objects.index(0))], "the matching is greedy, not the best")
 
 
 def check_scores(loss: Loss) -> str | None:
-    """Matched queries' scores are raised and the others lowered, also when there is no object at all."""
+    """Scores, also with no object."""
     case = scene("one object, an empty query and a query that fits", [NOTHING, A], [0])
     empty = scene("no object at all", [NOTHING, A], [])
     gone = case._replace(about="an object that leaves the last frame", truth=case.truth.clone())
@@ -167,12 +154,10 @@ def swapping(frame: int) -> Scene:
 
 
 def check_whole_clip(loss: Loss) -> None:
-    """One matching, chosen on all frames, holds for the whole clip."""
+    """One matching for the whole clip."""
+    first, second, _ = loss(swapping(0)).matches
+    cause = "the matching looks at one frame only" if first == second else "each frame is matched by itself"
     for frame in range(FRAMES):
-        matches = loss(swapping(frame)).matches
-        cause = (
-            "each frame is matched by itself" if matches[0] != matches[1] else "the matching looks at one frame only"
-        )
         expect(loss, swapping(frame), [(0, 0), (1, 1)], cause)
 
 
@@ -183,22 +168,16 @@ def note_each_frame(loss: Loss) -> str | None:
 
 
 def check_total(total: Callable, frame_loss: Loss, video_loss: Loss) -> None:
-    """L_RVOS = λf·L_f + λv·L_v."""
+    """λf·L_f + λv·L_v."""
     case = swapping(0)
-    frame, video = frame_loss(case), video_loss(case)
     loss = Loss("§3.4, L_RVOS", lambda *tensors: total(*tensors, 2.0, 7.0))
-    got = loss(case)
-    tolerance = got.noise + 2 * frame.noise + 7 * video.noise
-    sums = {
-        "": (2, 7),
-        "λf and λv are swapped": (7, 2),
-        "L_f is left out": (0, 7),
-        "L_v is left out": (2, 0),
-        "λf and λv are ignored": (1, 1),
-    }
-    gaps = {cause: abs(a * frame.value + b * video.value - got.value) for cause, (a, b) in sums.items()}
-    if gaps[""] > tolerance:
-        cause = next((cause for cause, gap in gaps.items() if gap < tolerance), "it is not their weighted sum")
-        loss.fail(
-            f"{cause}: λf = 2, L_f = {frame.value:.4g}, λv = 7 and L_v = {video.value:.4g} give {got.value:.4g}", case
-        )
+    frame, video, got = frame_loss(case), video_loss(case), loss(case)
+
+    def has_weights(a: float, b: float) -> bool:
+        return abs(a * frame.value + b * video.value - got.value) <= got.noise + 2 * frame.noise + 7 * video.noise
+
+    if not has_weights(2, 7):
+        slips = {(7, 2): "λf and λv are swapped", (1, 1): "λf and λv are ignored", (0, 7): "no L_f", (2, 0): "no L_v"}
+        cause = next((slip for weights, slip in slips.items() if has_weights(*weights)), "not the weighted sum")
+        expected = f"2·{frame.value:.4g} + 7·{video.value:.4g} = {2 * frame.value + 7 * video.value:.4g}"
+        loss.fail(f"{cause}: expected λf·L_f + λv·L_v = {expected}, got {got.value:.4g}", case)

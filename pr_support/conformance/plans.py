@@ -1,4 +1,4 @@
-"""Algorithm 1, on trees whose plans are known because they were built from them."""
+"""Algorithm 1, on generated trees."""
 
 import random
 import re
@@ -9,13 +9,15 @@ from typing import Any
 from nltk import Tree
 
 from pr_support.conformance.report import Example, Failure, Unchecked, blaming
-from pr_support.errors import InputError
+
+Plan = list[tuple[str, str]]
 
 NOUN = 'Algorithm 1, "locate the first NP node"'
 ALL_VERBS = 'Algorithm 1, "locate all VP nodes"'
 ORDER = 'Algorithm 1, "traverse in pre-order"'
 SPLIT = 'Algorithm 1, "if has multiple VP children then split them"'
 ADD = 'Algorithm 1, "add (N_p, V_p) pair into L"'
+PROSE = {NOUN: "§3.2, the first NP with no VP child", SPLIT: "§3.2, every VP with no VP child"}
 
 SUBJECTS = [
     "(NP (NN panda))",
@@ -44,55 +46,45 @@ PREDICATES = [
     "(VP {} (CC but) (VP {} (CC and) {}))",
     "(VP " + "{} (, ,) " * 6 + "{} (CC and) {})",
 ]
-# A tree, then its plan by the pseudo-code and by the prose of §3.2.
+# The pseudo-code and the prose of §3.2 disagree on the first two. The others are hard for either.
 DISPUTED = [
-    (
-        "(NP (NP (NN panda)) (VP (VP (VBG lying) (PRT (RP down))) (CC and) (VP (VBG eating))))",
-        [("panda lying down and eating", "lying down"), ("panda lying down and eating", "eating")],
-        [("panda", "lying down"), ("panda", "eating")],
-    ),
-    (
-        "(S (NP (DT the) (NN dog)) (VP (VBZ is) (VP (VBG running))))",
-        [("the dog", "is running"), ("the dog", "running")],
-        [("the dog", "running")],
-    ),
-    (
-        "(S (PP (IN in) (NP (DT the) (NN park))) (NP (DT a) (NN boy)) (VP (VBZ runs)))",
-        [("the park", "runs")],
-        [("the park", "runs")],
-    ),
-    (
-        "(S (NP (DT the) (NN cat)) (VP (VBZ sits)) (, ,) (S (VP (VBG purring))))",
-        [("the cat", "sits"), ("the cat", "purring")],
-        [("the cat", "sits"), ("the cat", "purring")],
-    ),
+    "(NP (NP (NN panda)) (VP (VP (VBG lying) (PRT (RP down))) (CC and) (VP (VBG eating))))",
+    "(S (NP (DT the) (NN dog)) (VP (VBZ is) (VP (VBG running))))",
+    "(S (PP (IN in) (NP (DT the) (NN park))) (NP (DT a) (NN boy)) (VP (VBZ runs)))",
+    "(S (NP (DT the) (NN cat)) (VP (VBZ sits)) (, ,) (S (VP (VBG purring))))",
 ]
 
 
 def check_agreed(decompose: Callable, seed: int) -> None:
-    """Algorithm 1: the main noun with each of one to eight actions, which may be nested or repeated."""
-    for _ in range(2):  # a second call shows state that is kept
-        check_plan(decompose, "(S (NP (DT the) (NN bird)) (VP (VBZ flies)))", [("the bird", "flies")])
+    """The main noun with each of one to eight actions, which may be nested or repeated."""
+    trees = ["(S (NP (DT the) (NN bird)) (VP (VBZ flies)))"] * 2  # a second call shows state that is kept
     draw = random.Random(seed)
     for predicate in PREDICATES:
         count = predicate.count("{}")
         for subject, root in zip(SUBJECTS, cycle(["(S {} {})", "(TOP (S {} {} (. .)))"])):
             chosen = draw.sample(ACTIONS, count)
-            for actions in [[action] for action in ACTIONS] if count == 1 else [chosen, [*chosen[:-1], chosen[0]]]:
-                plan = [(words(Tree.fromstring(subject)), words(Tree.fromstring(action))) for action in actions]
-                check_plan(decompose, root.format(subject, predicate.format(*actions)), plan)
-    clauses = "(S (S (NP (NN panda)) (VP (VBZ eats))) (CC and) (S (NP (NN panda)) (VP (VBZ sleeps))))"
-    check_plan(decompose, clauses, [("panda", "eats"), ("panda", "sleeps")])
+            choices = [[action] for action in ACTIONS] if count == 1 else [chosen, [*chosen[:-1], chosen[0]]]
+            trees += [root.format(subject, predicate.format(*actions)) for actions in choices]
+    trees.append("(S (S (NP (NN panda)) (VP (VBZ eats))) (CC and) (S (NP (NN panda)) (VP (VBZ sleeps))))")
+    for tree in trees:
+        check_plan(decompose, tree, by_prose=False)
 
 
 def check_disputed(decompose: Callable, reading: str | None) -> None:
-    """Algorithm 1: trees on which its readings disagree."""
+    """Trees on which the readings disagree."""
     if reading is None:
         raise Unchecked('name a reading, "pseudo-code" or "prose"')
-    if reading not in ("pseudo-code", "prose"):
-        raise InputError(f'reading must be "pseudo-code", "prose" or None, got {reading!r}')
-    for tree, by_code, by_prose in DISPUTED:
-        check_plan(decompose, tree, by_prose if reading == "prose" else by_code)
+    for tree in DISPUTED:
+        check_plan(decompose, tree, by_prose=reading == "prose")
+
+
+def right_plan(tree: Tree, by_prose: bool) -> Plan:
+    def nodes(label: str, most_vp_children: float) -> list[str]:
+        found = tree.subtrees(lambda node: node.label() == label)
+        return [words(node) for node in found if sum(child.label() == "VP" for child in node) <= most_vp_children]
+
+    noun = nodes("NP", 0 if by_prose else float("inf"))[0]
+    return [(noun, verb) for verb in nodes("VP", 0 if by_prose else 1)]
 
 
 def words(phrase: Any) -> str:
@@ -102,8 +94,8 @@ def words(phrase: Any) -> str:
     return " ".join(re.findall(r"\w+", (phrase if isinstance(phrase, str) else " ".join(phrase)).lower()))
 
 
-def check_plan(decompose: Callable, tree: str, expected: list[tuple[str, str]]) -> None:
-    example = Example(tree, (Tree.fromstring(tree),))
+def check_plan(decompose: Callable, tree: str, by_prose: bool) -> None:
+    example, expected = Example(tree, (Tree.fromstring(tree),)), right_plan(Tree.fromstring(tree), by_prose)
     with blaming(example):
         steps = list(decompose(Tree.fromstring(tree)))
         if any(isinstance(step, str | dict) for step in steps):
@@ -112,21 +104,28 @@ def check_plan(decompose: Callable, tree: str, expected: list[tuple[str, str]]) 
         plan = [(words(noun), words(verb)) for noun, verb in pairs]
     if plan != expected:
         rule, cause = diagnose(plan, expected)
+        rule = PROSE.get(rule, rule) if by_prose else rule
         raise Failure(rule, f"{cause}. Expected {expected}, got {plan}", example)
 
 
-def diagnose(plan: list[tuple[str, str]], expected: list[tuple[str, str]]) -> tuple[str, str]:
+def diagnose(plan: Plan, expected: Plan) -> tuple[str, str]:
     subject = expected[0][0]
     got, wanted = [verb for _, verb in plan], [verb for _, verb in expected]
     if plan == [(verb, noun) for noun, verb in expected]:
         return ADD, "noun and verb are swapped"
-    if wrong := [noun for noun, _ in plan if noun != subject]:
-        is_object = wrong[0] and any(f" {wrong[0]} " in f"{verb} " for verb in wanted)
-        return NOUN, f'the noun is "{wrong[0]}", {"an object" if is_object else "not the whole main noun phrase"}'
-    if whole := [verb for verb in got if verb not in wanted and sum(action in verb for action in wanted) > 1]:
-        return SPLIT, f'the coordination "{whole[0]}" is left whole'
-    if strange := [verb for verb in got if verb not in wanted]:
-        return ADD, f'"{strange[0]}" is not the text of a verb phrase that makes a step'
+    if noun := next((f" {noun} " for noun, _ in plan if noun != subject), None):
+        causes = {
+            "which runs past the main noun phrase": f" {subject} " in noun,
+            "an object": any(noun in f"{verb} " for verb in wanted),
+            "not the whole main noun phrase": noun in f" {subject} ",
+        }
+        return NOUN, f'the noun is "{noun.strip()}", {next(filter(causes.get, causes), "not the main noun phrase")}'
+    for verb in got:
+        if verb not in wanted and (parts := [action for action in wanted if action in verb]):
+            fault = "is a step as well as its parts" if set(parts) <= set(got) else "is left whole"
+            return SPLIT, f'"{verb}" {fault}'
+        if verb not in wanted:
+            return ADD, f'"{verb}" is not the text of a verb phrase that makes a step'
     if lost := [verb for verb in wanted if verb not in got]:
         return ALL_VERBS, f'the {"last " if lost == wanted[-1:] else ""}verb phrase "{lost[0]}" is lost'
     if len(got) > len(wanted):

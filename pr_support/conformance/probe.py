@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,9 @@ class Inputs(NamedTuple):
         shapes = f"tokens {list(self.tokens.shape)}, nouns and verbs {list(self.nouns.shape)}"
         return Example(f"standard normal {shapes}, with random weights", tuple(self))
 
+    def fail(self, rule: str, seen: str) -> NoReturn:
+        raise Failure(rule, seen, self.example())
+
 
 def distance(a: Tensor, b: Tensor) -> float:
     """The size of a - b, relative to the larger of the two."""
@@ -48,45 +51,24 @@ class Probe:
         return Inputs(*(torch.randn(*shape, self.dim).to(self.like.device, self.like.dtype) for shape in shapes))
 
     def __call__(self, tokens: Tensor, nouns: Tensor, verbs: Tensor, *, lengths: list[int] | None = None) -> Tensor:
-        example = Inputs(tokens, nouns, verbs).example()
-        options = {}
+        inputs, options = Inputs(tokens, nouns, verbs), {}
         if self.lengths and (lengths or self.lengths.default is inspect.Parameter.empty):
             options[self.lengths.name] = torch.tensor(lengths or [nouns.shape[1]] * len(nouns), device=tokens.device)
-        with blaming(example):
-            copies = [x.clone(memory_format=torch.contiguous_format) for x in (tokens, nouns, verbs)]
-            out = self.module(*copies, **options)
+        with blaming(inputs.example()):
+            out = self.module(*(x.clone(memory_format=torch.contiguous_format) for x in inputs), **options)
         if not isinstance(out, Tensor) or out.shape != tokens.shape:
             got = list(out.shape) if isinstance(out, Tensor) else f"a {type(out).__name__}"
-            raise Failure("Interface", f"expected a tensor shaped like the tokens, [b, t, n, c], got {got}", example)
+            inputs.fail("Interface", f"expected a tensor shaped like the tokens, [b, t, n, c], got {got}")
         return out.clone()
 
-    @contextmanager
-    def restoring_weights(self) -> Iterator[None]:
-        saved = [(weight.clone(), weight.grad) for weight in self.weights]
-        try:
-            yield
-        finally:
-            for weight, (value, gradient) in zip(self.weights, saved):
-                weight.copy_(value).grad = gradient
 
-    def randomise(self) -> None:
-        """Initial values hide behaviour: W may be the identity, a gate zero, and one layer a copy of another."""
-        for weight in self.weights:
-            if weight.squeeze().ndim > 1:
-                fan_in = weight.shape[1] if weight.ndim == 2 else max(weight.shape)  # of a stack or a convolution
-                weight.normal_(std=GAIN * fan_in**-0.5)
-            else:  # a scale, gate or bias, which must not land on zero
-                weight.add_(torch.empty_like(weight).uniform_(0.2, 0.4))
-
-    def check_repeatable(self) -> None:
-        inputs = self.draw(steps=2)
-        first, second = self(*inputs), self(*inputs)
-        if not first.isfinite().all():
-            raise Failure("Interface", "the output holds NaN or infinity", inputs.example())
-        if distance(first, second) > TOLERANCE:
-            causes = "dropout stays on, a layer is made anew in forward, or state is kept between calls"
-            seen = f"two calls on one input differ after .eval(): {causes}"
-            raise Failure("Interface", seen, inputs.example())
+def randomise(weight: Tensor) -> None:
+    """Initial values hide behaviour: W may be the identity, a gate zero, and one layer a copy of another."""
+    if weight.squeeze().ndim > 1:
+        fan_in = weight.shape[1] if weight.ndim == 2 else max(weight.shape)  # of a stack or a convolution
+        weight.normal_(std=GAIN * fan_in**-0.5)
+    else:  # a scale, gate or bias, which must not land on zero
+        weight.add_(torch.empty_like(weight).uniform_(0.2, 0.4))
 
 
 @contextmanager
@@ -113,7 +95,15 @@ def probing(make: Callable[[int], nn.Module], dim: int, seed: int) -> Iterator[P
             afterwards.callback(setattr, part, "training", part.training)
         probe = Probe(module.eval(), dim)
         probe(*probe.draw())  # lazy layers have no weights before their first call
-        with probe.restoring_weights():
-            probe.randomise()
-            probe.check_repeatable()
-            yield probe
+        for weight in probe.weights:
+            afterwards.callback(weight.copy_, weight.clone())
+            afterwards.callback(setattr, weight, "grad", weight.grad)
+            randomise(weight)
+
+        inputs = probe.draw(steps=2)
+        if not (out := probe(*inputs)).isfinite().all():
+            inputs.fail("Interface", "the output holds NaN or infinity")
+        if distance(out, probe(*inputs)) > TOLERANCE:
+            causes = "dropout stays on, a layer is made anew in forward, or state is kept between calls"
+            inputs.fail("Interface", f"two calls on one input differ after .eval(): {causes}")
+        yield probe

@@ -1,14 +1,13 @@
 """What a check returns, and how it calls the code under test."""
 
-from collections.abc import Callable, Iterator, Sequence
+import textwrap
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
 class Example(NamedTuple):
-    """A small input: in words, and as the arguments that were passed."""
-
     text: str
     arguments: tuple[Any, ...]
 
@@ -37,7 +36,7 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
+    unchecked: dict[str, list[str]] = field(default_factory=dict)  # by reason
 
     @property
     def passed(self) -> bool:
@@ -47,42 +46,30 @@ class Report:
         return self.passed
 
     def __repr__(self) -> str:
-        lines = [f"{self.subject}: {'passed' if self.passed else 'failed'}", *map(str, self.failures)]
-        for heading, entries in {"Notes": self.notes, "Checked": self.checked, "Not checked": self.unchecked}.items():
-            if entries:
-                lines += [f"{heading}:", *(f"  {entry}" for entry in entries)]
-        return "\n".join(lines)
+        lists = {"Notes": self.notes, "Checked": self.checked}
+        lists |= {f"Not checked ({reason})": titles for reason, titles in self.unchecked.items()}
+        paragraphs = [f"{heading}: {'. '.join(entries)}." for heading, entries in lists.items() if entries]
+        verdict = [f"{self.subject}: {'passed' if self.passed else 'failed'}", *map(str, self.failures)]
+        return "\n".join(verdict + [textwrap.fill(text, 120, subsequent_indent="  ") for text in paragraphs])
 
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        """A `Failure` raised inside ends the block and is added to the report."""
-        try:
-            yield
-        except Failure as failure:
-            self.add(failure)
-            self.unchecked.append("Everything else (after a failure)")
+    def run(self, checks: list, subject: Any, *arguments: Any, prefix: str = "", independent: bool = False) -> None:
+        """A check is run only if all before it held: all in the report or, if `independent`, all in this list.
 
-    def run(self, checks: Sequence[Callable], subject: Any, *arguments: Any, prefix: str = "") -> None:
-        """Up to the first failure. A check's docstring begins with what it shows, and it may return a note."""
-        obstacle = "this function was not given" if subject is None else None
+        A check's docstring is its title in the report, and what it returns is a note.
+        """
+        unrelated = len(self.failures) if independent else 0
         for check in checks:
-            title = prefix + (check.__doc__ or check.__name__).splitlines()[0].removesuffix(".")
+            title = prefix + (check.__doc__ or check.__name__).removesuffix(".")
             try:
-                if obstacle:
-                    raise Unchecked(obstacle)
+                if subject is None or len(self.failures) > unrelated:
+                    raise Unchecked("no function was given" if subject is None else "after a failure")
                 if note := check(subject, *arguments):
                     self.notes.append(note)
                 self.checked.append(title)
             except Unchecked as reason:
-                self.unchecked.append(f"{title} ({reason})")
+                self.unchecked.setdefault(str(reason), []).append(title)
             except Failure as failure:
-                self.add(failure)
-                obstacle = "after a failure"
-
-    def add(self, failure: Failure) -> None:
-        """Only the first failure of each rule is kept."""
-        if all(failure.rule != earlier.rule for earlier in self.failures):
-            self.failures.append(failure)
+                self.failures.append(failure)
 
 
 @contextmanager

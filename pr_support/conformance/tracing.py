@@ -6,15 +6,15 @@ through spatial attention and not yet through temporal attention.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from einops import rearrange
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from pr_support.conformance.probe import FRAMES, TOKENS, Inputs, Probe
-from pr_support.conformance.report import Failure
 
 FRAME, TRACK = 0, 1
 COPIES = ("clone", "to_copy", "copy", "unsafe_view")
@@ -24,6 +24,7 @@ COPIES = ("clone", "to_copy", "copy", "unsafe_view")
 class Operation:
     """One result of PyTorch's, and for each of its e elements the inputs that change it."""
 
+    index: int
     name: str
     operands: list[Tensor]
     sources: list["Operation | None"]  # what computed each operand
@@ -73,12 +74,14 @@ class Recorder(TorchDispatchMode):
             name = func.__name__.split(".")[0].strip("_")
             if "empty" in name:  # leftover memory would look like a dependence
                 result.zero_()
-            if self.nudge is not None and self.nudge[0] == len(self.operations):
+            index = len(self.operations)
+            if self.nudge is not None and self.nudge[0] == index:
                 result[self.nudge[1]] += 1
-            operands = [x for arg in args for x in (arg if isinstance(arg, list) else [arg]) if isinstance(x, Tensor)]
+            operands = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
             sources = [self.writers.get(storage(operand)) for operand in operands]
-            self.operations.append(Operation(name, operands, sources, factor(name, args, kwargs), result.clone()))
-            self.writers[storage(result)] = self.operations[-1]
+            operation = Operation(index, name, operands, sources, factor(name, args, kwargs), result.clone())
+            self.operations.append(operation)
+            self.writers[storage(result)] = operation
         return out
 
 
@@ -107,42 +110,36 @@ def record(probe: Probe, inputs: Inputs, nudge: tuple[int, Any] | None = None) -
     return recorder.operations
 
 
-def changes(operation: Operation, run: list[Operation], index: int) -> Tensor:
+def changes(operation: Operation, run: list[Operation]) -> Tensor:
     """Where control flow follows the data, as in a mixture of experts, a result without a counterpart has changed."""
-    if index < len(run) and run[index].values.shape == operation.values.shape:
-        return ~torch.isclose(operation.values, run[index].values, rtol=1e-4, atol=1e-5, equal_nan=True)
+    if operation.index < len(run) and (other := run[operation.index].values).shape == operation.values.shape:
+        return ~torch.isclose(operation.values, other, rtol=1e-4, atol=1e-5, equal_nan=True)
     return torch.ones_like(operation.values, dtype=torch.bool)
 
 
 class Step:
-    """One traced step of a Refiner. The last operation is the output, since the probe ends by copying it."""
+    """One traced step of a Refiner."""
 
     def __init__(self, probe: Probe) -> None:
-        self.probe, self.inputs = probe, probe.draw()
-        inputs, other = self.inputs, probe.draw()
+        inputs, other = probe.draw(), probe.draw()
+        self.probe, self.inputs, self.fail = probe, inputs, inputs.fail
         one_hot = torch.eye(FRAMES * TOKENS, dtype=torch.bool, device=inputs.tokens.device)
         picks = rearrange(one_hot, "pick (t n) -> pick t n 1", t=FRAMES)
         altered = [inputs._replace(tokens=torch.where(pick, other.tokens, inputs.tokens)) for pick in picks]
         altered += [inputs._replace(nouns=other.nouns), inputs._replace(verbs=other.verbs)]
         self.operations, *runs = (record(probe, x) for x in [inputs, *altered])
         self.output = self.operations[-1]
+        self.output.index = -1  # in every run, however long, the probe ends by copying the output
         for operation in self.operations:
-            changed = torch.stack([changes(operation, run, self.index(operation)).flatten() for run in runs])
+            changed = torch.stack([changes(operation, run).flatten() for run in runs])
             operation.tokens = rearrange(changed[:-2], "(t n) e -> t n e", t=FRAMES)
             operation.noun, operation.verb = changed[-2:]
         self.framewise = [operation for operation in self.operations if operation.on_one(FRAME).any()]
 
-    def index(self, operation: Operation) -> int:
-        return -1 if operation is self.output else self.operations.index(operation)
-
-    def nudged(self, operation: Operation, where: Any, watched: Operation) -> Tensor:
-        """Which values of `watched` move when operation.values[where] does?"""
-        run = record(self.probe, self.inputs, nudge=(self.index(operation), where))
-        return changes(watched, run, self.index(watched))
+    def nudge(self, operation: Operation, where: Any) -> list[Operation]:
+        """The step run again, with 1 added to operation.values[where]."""
+        return record(self.probe, self.inputs, (operation.index, where))
 
     def spread(self, operation: Operation, where: Any) -> Tensor:
         """[t, n]: which tokens of the output move when operation.values[where] does?"""
-        return self.nudged(operation, where, self.output)[0].any(dim=-1)
-
-    def fail(self, rule: str, seen: str) -> NoReturn:
-        raise Failure(rule, seen, self.inputs.example())
+        return changes(self.output, self.nudge(operation, where))[0].any(dim=-1)

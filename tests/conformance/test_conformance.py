@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from einops import rearrange, repeat
 from implementations import faithful, faulty, losses, planners
 from scipy import ndimage
 
@@ -70,9 +71,9 @@ def test_faulty_attention_fails_for_the_right_reason_in_either_stage(name):
 
 def test_a_report_lists_notes_and_what_was_and_was_not_checked():
     text = str(conformance.check_refiner(partial(faithful.Wrapped, layer=faithful.Broadcast), dim=32))
-    notes, checked, unchecked = re.split(r"^(?:Checked|Not checked):$", text, flags=re.MULTILINE)
-    assert all(words in notes for words in ("reordering the frames", "`entry`", "`exit`", "spare.weight"))
-    assert "gradients reach" in checked and "√d" not in checked
+    notes, checked, unchecked = re.split(r"^(?:Checked|Not checked)", text, maxsplit=2, flags=re.MULTILINE)
+    assert all(words in notes for words in ("Reordering the frames", "`entry`", "`exit`", "spare.weight"))
+    assert "Gradients" in checked and "√d" not in checked
     assert "√d" in unchecked and "padded batch" in unchecked
 
 
@@ -82,12 +83,24 @@ def test_an_input_projection_hides_no_fault_unless_the_report_says_so():
             return super().forward(x, nouns[:, -1:], verbs[:, -1:])
 
     assert_fails(conformance.check_refiner(LastStepOnly, dim=32), "Eq. 4", "only the last step")
-    assert sum("input projection" in entry for entry in conformance.check_refiner(faithful.Narrowed).unchecked) == 2
+    unchecked = conformance.check_refiner(faithful.Narrowed).unchecked
+    assert [len(titles) for reason, titles in unchecked.items() if "input projection" in reason] == [1]
 
 
-def test_checks_that_rely_on_a_failed_one_are_listed_as_not_checked():
+def test_checks_that_rely_on_a_failed_one_are_listed_as_not_checked_in_a_few_lines():
     report = conformance.check_refiner(partial(faulty.FAULTY["joint"][0], layer=faithful.Bare), dim=32)
-    assert "Eq. 2-3: the two stages have weights of their own (after a failure)" in report.unchecked
+    assert "Untied weights" in report.unchecked["after a failure"]
+    assert len(str(report).splitlines()) < 10
+
+
+def test_a_batch_that_mixes_its_samples_is_not_blamed_on_the_padding_too():
+    mixing = type("Mixing", (faithful.Padded,), {"space": faulty.tiled_phrases})
+    assert_fails(conformance.check_refiner(mixing, dim=32), "one video at a time", "across the batch")
+
+
+def test_faults_that_do_not_rely_on_each_other_are_all_reported():
+    report = conformance.check_refiner(faulty.step(lambda m, x, n, v: x + m.time(m.space(x, v), n.detach())), dim=32)
+    assert [failure.rule for failure in report.failures] == ["Eq. 2, Rep(N_p)", "Eq. 4, gradients", "Eq. 4, residual"]
 
 
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if VARIANTS[variant] is not Refiner])
@@ -156,6 +169,10 @@ def test_a_named_reading_admits_only_itself(named, written):
         assert conformance.check_planner(decompose, reading=named).passed == (named == written)
 
 
+def test_a_noun_that_holds_its_verbs_breaks_the_rule_of_the_prose():
+    assert_fails(conformance.check_planner(planners.pseudo_code, reading="prose"), "no VP child", "runs past")
+
+
 def test_settings_that_mean_nothing_are_refused():
     with pytest.raises(InputError, match="reading"):
         conformance.check_planner(planners.prose, reading="poetry")
@@ -163,17 +180,16 @@ def test_settings_that_mean_nothing_are_refused():
         conformance.check_scaled_iou(objectives.scaled_iou, low=0.7, high=0.3)
 
 
-def test_the_projects_objective_and_metrics_pass():
+def test_the_projects_objective_and_rank_pass():
     assert_passes(conformance.check_scaled_iou(objectives.scaled_iou, objectives.scaled_iou_loss))
     assert_passes(conformance.check_scaled_iou(partial(objectives.scaled_iou, low=0.5, high=1), low=0.5, high=1))
-    assert_passes(conformance.check_mask_metrics(metrics.jaccard, metrics.boundary_f))
     assert_passes(conformance.check_rank(metrics.rank_at))
 
 
 @pytest.mark.parametrize(
     ("scale", "loss", "cause"),
     [
-        (lambda o: (o - 0.3) / 0.4, None, "not truncated"),
+        (lambda o: (o - 0.3) / 0.4, lambda x, o: F.binary_cross_entropy_with_logits(x, (o - 0.3) / 0.4), "truncated"),
         (lambda o: ((o - 0.3) / 0.7).clamp(0, 1), None, "not (o - 0.3)"),
         (objectives.scaled_iou, lambda x, o: -objectives.scaled_iou_loss(x, o), "minus sign"),
         (objectives.scaled_iou, lambda x, o: objectives.scaled_iou_loss(x, o) * o.numel(), "summed"),
@@ -189,6 +205,27 @@ def test_a_faulty_scaled_iou_fails(scale, loss, cause):
 
 def weighted(frame_loss, video_loss):
     return lambda *a: a[3] * frame_loss(*a[:3]) + a[4] * video_loss(*a[:3])
+
+
+def test_the_projects_rvos_loss_passes():
+    """It takes vectors and pixel features. Each mask becomes one channel, and each query's vector picks its own."""
+
+    def as_points(masks, truth):
+        truth = truth if len(truth) else torch.zeros_like(masks[:1])  # an empty object is padding
+        truth = rearrange(truth, "o t h w -> 1 1 o t (h w)")
+        features = rearrange(masks, "q t h w -> 1 t (h w) q")
+        return objectives.Points(features, truth, labelled=torch.ones(1, masks.shape[1]), present=truth.bool().any(-1))
+
+    def video(scores, masks, truth):
+        vectors = repeat(torch.eye(len(masks)), "q c -> 1 1 1 q t c", t=masks.shape[1])
+        return objectives.video_loss(rearrange(scores, "q -> 1 1 1 q"), vectors, as_points(masks, truth))
+
+    def frame(scores, masks, truth):
+        logits = repeat(scores, "q -> 1 1 1 t q", t=masks.shape[1])
+        vectors = repeat(torch.eye(len(masks)), "q c -> 1 1 1 t q c", t=masks.shape[1])
+        return objectives.frame_loss(logits, vectors, as_points(masks, truth))
+
+    assert_passes(conformance.check_rvos_loss(video, frame))
 
 
 @pytest.mark.parametrize("name", losses.FAITHFUL)
@@ -210,7 +247,7 @@ def test_a_frame_loss_may_keep_one_matching_but_the_weights_must_be_in_their_pla
     video, frame = losses.video_loss, losses.each_frame(losses.video_loss)
     report = conformance.check_rvos_loss(video, video)
     assert report.passed and "one matching" in report.notes[0]
-    assert_fails(conformance.check_rvos_loss(video, frame, weighted(video, frame)), "L_RVOS", "swapped")
+    assert_fails(conformance.check_rvos_loss(video, frame, weighted(video, frame)), "L_RVOS", "swapped: expected")
 
 
 def jaccard(a, b, empty=1.0):
@@ -233,7 +270,8 @@ def boundary_f(a, b, metric="euclidean", radius=None, beyond="nearest"):
     return scores
 
 
-def test_other_faithful_mask_metrics_pass():
+def test_the_checks_reference_for_j_and_f_agrees_with_independent_definitions():
+    """The reference is `pr_support.metrics`, so passing those functions to the check would show nothing."""
     assert_passes(conformance.check_mask_metrics(jaccard, boundary_f))
 
 

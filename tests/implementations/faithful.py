@@ -232,6 +232,28 @@ class Narrowed(Plain):
         return self.exit(super().forward(self.entry(x), self.phrase(nouns), self.phrase(verbs)))
 
 
+class ProjectedByHand(Plain):
+    """An input projection that is no layer, so it cannot be bypassed."""
+
+    def __init__(self, dim):
+        super().__init__(dim)
+        self.entry = nn.Parameter(torch.eye(dim))
+
+    def forward(self, x, nouns, verbs):
+        return super().forward(x @ self.entry, nouns, verbs)
+
+
+class ByKeyword(nn.Module):
+    """A wrapper, whose inner module is no input projection though it runs once on the tokens."""
+
+    def __init__(self, dim):
+        super().__init__()
+        self.inner = Plain(dim)
+
+    def forward(self, x, nouns, verbs):
+        return self.inner(x, nouns=nouns, verbs=verbs)
+
+
 class Padded(Plain):
     def keep(self, running, refined, x):
         return torch.where(running, refined, x)
@@ -268,6 +290,8 @@ FAITHFUL = {
     "broadcast": lambda dim: Plain(dim, Broadcast),
     "input projection and final norm": Wrapped,
     "another width inside": Narrowed,
+    "input projection by hand": ProjectedByHand,
+    "called by keyword": ByKeyword,
     "padded": Padded,
     "checkpointed": Checkpointed,
     "loops": Loops,

@@ -59,7 +59,7 @@ FAULTY = {
     "reversed": (lambda tree: pseudo_code(tree)[::-1], "out of order"),
     "breadth first": (with_verbs(breadth_first), "out of order"),
     "coordination whole": (with_verbs(lambda vps: vps[:1]), "left whole"),
-    "coordination beside its parts": (with_verbs(lambda vps: vps), "left whole"),
+    "coordination beside its parts": (with_verbs(lambda vps: vps), "as well as its parts"),
     "inner coordination whole": (with_verbs(split_once), "left whole"),
     "conjuncts twice": (with_verbs(split_and_visit), "more than once"),
     "verb without its object": (lambda tree: [(n, v.split()[0]) for n, v in pseudo_code(tree)], "not the text"),
