@@ -5,12 +5,11 @@ A request is an opening, any number of frames, the description, and perhaps a cl
     could you please | find | in this video | the first time | we see | a man sitting down | , thanks
 
 Only the opening needs judging, since "find a knife" is also something that a cook does. The patterns are matched
-against a sentence's words, in lower case and with a space after each.
+against a sentence's words, with a space after each and without regard to case.
 """
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from nltk import Tree
 
@@ -110,82 +109,79 @@ CLOSING = _any(
 )
 AFTERTHOUGHT = f"{MARK}(?:please |(?:please |{ADDRESS}|(?=where |find )){ABOUT_IT})"  # the dog, where is it
 
-
-class Word(NamedTuple):
-    text: str
-    tag: str
+# A pattern of tags, for a noun with its own action: "a dog that jumps", "a dog jumping".
+ACTING_NOUN = r"NNS? (?:, )?(?:(?:WDT|WP) (?:RB )?(?:VB|MD)|(?:RB )?VB[GZD])"
 
 
 def description_in(tree: Tree) -> list[str]:
     """A text's words without what only asks. They are the tree's own leaves if no sentence is a request."""
     sentences = [sentence for sentence in tree if not all(map(is_mark, sentence.leaves()))]
     described = [_described(sentence) for sentence in sentences]
-    if described == [_words(sentence) for sentence in sentences]:
+    if described == [_spell(sentence) for sentence in sentences]:
         return tree.leaves()
-    kept: list[str] = []
-    for words in described:
-        if _skip(f"{_any(COURTESY, CLOSING, SUBJECT)}*", words):  # nothing is left of "Find him." or "Thanks!"
-            kept += [".", *(word.text for word in words)]
-    return kept[1:] or tree.leaves()
+    # Nothing is left of "Find him." or "Thanks!"
+    kept = [text for text in described if _skip(f"{_any(COURTESY, CLOSING, SUBJECT)}*", text)]
+    return ". ".join(kept).split() or tree.leaves()
 
 
-def _described(sentence: Tree) -> list[Word]:
+def _described(sentence: Tree) -> str:
     """The description that a sentence asks about, or all its words if it asks nothing."""
-    typed = _words(sentence)
-    asked = _after_opening(_skip(f"{PREAMBLE}*", typed), Phrase.of(sentence))
+    typed = _spell(sentence)
+    asked = _after_opening(_skip(f"{PREAMBLE}*", typed), sentence)
     if asked is None:
-        return _skip_last(AFTERTHOUGHT, typed)
-    words = _skip(f"{FRAME}*", asked)
-    asks_where = "where " in _spell(typed[: len(typed) - len(words)])
-    words = _skip_last(f"{CLOSING}+", words)
-    if asks_where:  # "tell me where the dog is"
-        words = _skip_last(f"(?:{BE}|be )?(?:located )?", words)
-    return _without_question_word(words)
+        return _replace(f"{AFTERTHOUGHT}$", "", typed)
+    rest = _skip(f"{FRAME}*", asked)
+    words = _replace(f"{CLOSING}+$", "", rest)
+    if "where " in typed.removesuffix(rest).lower():  # "tell me where the dog is"
+        words = _replace(f"(?:{BE}|be )?(?:located )?$", "", words)
+    return _without_question_word(words, _tags(rest, sentence))
 
 
-def _after_opening(words: list[Word], sentence: Phrase) -> list[Word] | None:
+def _after_opening(words: str, sentence: Tree) -> str | None:
     """The frames and the description, or None if the words do not open a request."""
+    label = Phrase.of(sentence).label
     if _starts(ADDRESS, words):
         return _skip(f"(?:{ADDRESS}|{COURTESY}|help |try to )+(?:{VERB})?", words)
     if _starts(WISH, words):
         return _skip(WISH, words)
     if _starts(_any(QUESTION, MOMENT, SEEN, "which |what |who "), words):
         return words
-    if _starts(WH_ADVERB, words) and sentence.label in ("SBAR", "SBARQ"):  # "when he sits down", with no main clause
+    if _starts(WH_ADVERB, words) and label in ("SBAR", "SBARQ"):  # "when he sits down", with no main clause
         return words
-    if _starts(AUXILIARY + SUBJECT, words) and sentence.label == "SQ":  # "does he sit down", and not "does the dishes"
-        return words[1:]
+    if _starts(AUXILIARY + SUBJECT, words) and label == "SQ":  # "does he sit down", and not "does the dishes"
+        return _skip(AUXILIARY, words)
     rest = _skip(VERB, words)
     return rest if rest != words and _is_for_the_viewer(words, rest, sentence) else None
 
 
-def _is_for_the_viewer(words: list[Word], rest: list[Word], sentence: Phrase) -> bool:
+def _is_for_the_viewer(words: str, rest: str, sentence: Tree) -> bool:
     """Whether `words`, whose first verb `rest` follows, are a command to the viewer and not an action in the video."""
     if _starts(VIEWING, words):
         return True
     if _starts(VIEWING_OR_NOUN, words):  # "circle the dog", and not "circle that rises"
-        return _starts(f"(?:and {ASKING})?(?:out |down )?{_any(OBJECT, IN_VIDEO, WH_ADVERB)}", words[1:])
-    verb = words[: len(words) - len(rest)]
-    if not _starts(ASKING, words) and all(word.tag != "VB" for word in verb):
+        return _starts(rf"\w+ (?:and {ASKING})?(?:out |down )?{_any(OBJECT, IN_VIDEO, WH_ADVERB)}", words)
+    verb, phrase = words.removesuffix(rest).lower(), Phrase.of(sentence)
+    if not _starts(ASKING, words) and "VB" not in _tags(words, sentence)[: verb.count(" ")]:
         return False
 
     # Any verb will do with "me", with "in the video", or with a moment for its object.
-    if _starts(r"\w+ (?:me|us) ", words) or re.search(rf"\bin {VIDEO}", sentence.text + " "):
+    if _starts(r"\w+ (?:me|us) ", words) or re.search(rf"\bin {VIDEO}", phrase.text + " "):
         return True
     if _starts(_any(MOMENT, ANSWER_FOR, f"{VIDEO}for "), rest):
         return True
     if _starts(_any(WH_ADVERB, WH_NOUN, "whether "), rest):  # "figure out when", and not "flip when brown"
-        return _starts(_any(ASKING, TELLING), words) or _spell(verb).endswith((" to ", " out "))
+        return _starts(_any(ASKING, TELLING), words) or verb.endswith((" to ", " out "))
 
     # What is fetched is then used: "find the knife and cut the leek".
-    if any(not re.match(ASKING, verb + " ") for verb in list(_commands(sentence))[1:]):
+    if any(not re.match(ASKING, verb + " ") for verb in list(_commands(phrase))[1:]):
         return False
     # Any knife will do for a cook, while a viewer is told which thing is meant. People, and things that act, are not
     # fetched.
-    head = next((word for word in rest if word.tag in NOUNS), None)
-    is_alive = _acts(rest) or (head is not None and _starts(PERSON, [head]))
+    tags = _tags(rest, sentence)
+    head = next((word for word, tag in zip(rest.split(), tags) if tag in NOUNS), "")
+    is_alive = _starts(PERSON, head + " ") or bool(re.search(ACTING_NOUN, " ".join(tags)))
     if _starts(SEARCHING, words):
-        return is_alive or _starts(_any(DEFINITE, "that |if ", IN_VIDEO), rest) or "please" in sentence.text
+        return is_alive or _starts(_any(DEFINITE, "that |if ", IN_VIDEO), rest) or "please" in phrase.text
     return is_alive and _starts(HANDLING, words)
 
 
@@ -198,53 +194,39 @@ def _commands(phrase: Phrase) -> Iterator[str]:
             yield from _commands(child)
 
 
-def _acts(words: list[Word]) -> bool:
-    """Whether a noun is followed by its own action: "a dog that jumps", "a dog jumping"."""
-    tags = " ".join(word.tag for word in words)
-    return bool(re.search(r"NNS? (?:, )?(?:(?:WDT|WP) (?:RB )?(?:VB|MD)|(?:RB )?VB[GZD])", tags))
-
-
-def _without_question_word(words: list[Word]) -> list[Word]:
+def _without_question_word(words: str, tags: list[str]) -> str:
     """Turns "which goat jumped" into "the goat jumped", and "who jumped" into "the person jumped"."""
-    if len(words) < 2 or not _starts(WH_NOUN, words):
+    if not _starts(rf"{WH_NOUN}\S", words):
         return words
     if _starts("who(?:ever)? ", words):
-        stand_in = ["the", "person"]
+        stand_in = "the person "
     elif _starts(r"\w+ (?:of|among) ", words):
-        stand_in = ["one"]
+        stand_in = "one "
     else:
-        stand_in = ["the", "object"] if words[1].tag in ("VBZ", "VBD", "VBP", "MD") else ["the"]
-    words = [*(Word(text, "") for text in stand_in), *words[1:]]
-    words = _replace(r"\( e?s \) ", [], words)  # "goat(s)"
-    words = _replace(IN_VIDEO, [], words)
-    return _replace(f"{DO}(?={SUBJECT})", ["that"], words)  # "which ball does the boy kick"
+        stand_in = "the object " if tags[1] in ("VBZ", "VBD", "VBP", "MD") else "the "
+    words = _replace(WH_NOUN, stand_in, words)
+    words = _replace(r"\( e?s \) ", "", words)  # "goat(s)"
+    words = _replace(IN_VIDEO, "", words)
+    return _replace(f"{DO}(?={SUBJECT})", "that ", words)  # "which ball does the boy kick"
 
 
-def _words(sentence: Tree) -> list[Word]:
-    return [Word(text, tag) for text, tag in sentence.pos()]
+def _spell(sentence: Tree) -> str:
+    return " ".join(sentence.leaves()) + " "
 
 
-def _spell(words: list[Word]) -> str:
-    return "".join(word.text.lower() + " " for word in words)
+def _tags(last_words: str, sentence: Tree) -> list[str]:
+    tags = [tag for _, tag in sentence.pos()]
+    return tags[len(tags) - last_words.count(" ") :]
 
 
-def _starts(pattern: str, words: list[Word]) -> bool:
-    return bool(re.match(pattern, _spell(words)))
+def _starts(pattern: str, words: str) -> bool:
+    return bool(re.match(pattern, words, re.IGNORECASE))
 
 
-def _skip(pattern: str, words: list[Word]) -> list[Word]:
-    match = re.match(pattern, _spell(words))
-    return words[match[0].count(" ") :] if match else words
+def _skip(pattern: str, words: str) -> str:
+    return _replace(f"^{pattern}", "", words)
 
 
-def _skip_last(pattern: str, words: list[Word]) -> list[Word]:
-    match = re.search(rf"(?<!\S){pattern}$", _spell(words))
-    return words[: len(words) - match[0].count(" ")] if match else words
-
-
-def _replace(pattern: str, new: list[str], words: list[Word]) -> list[Word]:
-    """The words with `new` in place of the pattern's first match."""
-    for start in range(len(words)):
-        if _starts(pattern, words[start:]):
-            return [*words[:start], *(Word(text, "") for text in new), *_skip(pattern, words[start:])]
-    return words
+def _replace(pattern: str, new: str, words: str) -> str:
+    """The words with `new` in place of the pattern's first match that begins with a word."""
+    return re.sub(rf"(?<!\S){pattern}", new, words, count=1, flags=re.IGNORECASE)
