@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pr_support.conformance.probe import Inputs, Probe, distance
-from pr_support.conformance.report import Unchecked, blaming
+from pr_support.conformance.report import Unchecked
 from pr_support.conformance.tracing import Step, storage
 
 RULE = "Eq. 4, gradients"
@@ -38,16 +38,17 @@ def share_of_gradient(probe: Probe, path: Path) -> float:
     source.grad = None
     with torch.enable_grad():
         out = probe(*(x.requires_grad_() for x in inputs))
-    if out.requires_grad:
-        with blaming(inputs.example()):
-            out.backward(effect)
+    try:
+        out.backward(effect)
+    except RuntimeError as error:
+        inputs.fail(RULE, f"backward() fails: {error}")
     share = 0.0 if source.grad is None else float((source.grad * shift).sum() / effect.square().sum())
     return share if distance(above, below) > NO_EFFECT and abs(1 - share) > SLACK + bend else 1.0
 
 
 def check_paths(probe: Probe, paths: list[Path]) -> None:
     if cut := [(path, share) for path in paths if (share := share_of_gradient(probe, path)) != 1]:
-        seen = "; ".join(f"{share:.0%} of the gradient reaches {path.name}" for path, share in cut[:3])
+        seen = "; ".join(f"{round(100 * share)}% of the gradient reaches {path.name}" for path, share in cut[:3])
         cut[0][0].inputs.fail(RULE, f"{seen}: look for .detach(), .data or no_grad")
 
 

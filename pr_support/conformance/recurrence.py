@@ -142,6 +142,7 @@ def why_no_chain(probe: Probe, inputs: Inputs) -> str:
     tokens, nouns, verbs = inputs
     out, steps = probe(*inputs), nouns.shape[1]
     apart = torch.stack([probe(tokens, nouns[:, [p]], verbs[:, [p]]) for p in range(steps)])
+    first_noun, first_verb = nouns[:, [0] * steps], verbs[:, [0] * steps]
     mistakes = {
         "only the last step counts, as when every step starts from O_0": apart[-1],
         "only the first step counts, as when the last is dropped": apart[0],
@@ -149,11 +150,13 @@ def why_no_chain(probe: Probe, inputs: Inputs) -> str:
         "the steps are summed, not chained": apart.sum(dim=0),
         "the steps run in reverse order": chained(probe, Inputs(tokens, nouns.flip(1), verbs.flip(1))),
         "the phrases are averaged into one step": probe(tokens, nouns.mean(1, True), verbs.mean(1, True)),
-        "the last step's noun is ignored": probe(tokens, nouns[:, [*range(steps - 1), 0]], verbs),
-        "the last step's verb is ignored": probe(tokens, nouns, verbs[:, [*range(steps - 1), 0]]),
+        "every step uses the first noun": chained(probe, Inputs(tokens, first_noun, verbs)),
+        "every step uses the first verb": chained(probe, Inputs(tokens, nouns, first_verb)),
+        "every step uses the first phrases": chained(probe, Inputs(tokens, first_noun, first_verb)),
     }
-    if causes := [mistake for mistake, value in mistakes.items() if distance(out, value) < TOLERANCE]:
-        return "; ".join(causes)
+    gap, nearest = min((distance(out, value), mistake) for mistake, value in mistakes.items())
+    if gap < TOLERANCE:
+        return nearest
     if set(weights_used(probe, steps)) > set(weights_used(probe, 1)):
         return "the steps have separate weights"
     return "a step reads something other than O_p and its own two phrases, or something is done once, outside the steps"

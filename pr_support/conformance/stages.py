@@ -7,7 +7,7 @@ from pr_support.conformance.probe import FRAMES, TOKENS, TOLERANCE, distance
 from pr_support.conformance.tracing import FRAME, TRACK, Operation, Step, place, storage
 
 SPACE, TIME = "Eq. 2, SelfAttnS", "Eq. 3, SelfAttnT"
-SCRAMBLED = "a reshape scrambles frames and tokens where a transpose is needed"
+SCRAMBLED = "a reshape scrambles frames and tokens where a transpose is needed, or attention is masked"
 MOST_NUDGES = 40  # a module that loops over frames has hundreds of candidates
 
 
@@ -36,7 +36,7 @@ def check_reach(step: Step) -> None:
         step.fail(TIME, "no frame affects an earlier one: attention is masked to be causal")
     if gaps := (~reach.any(dim=1)).nonzero().tolist():
         seen = "frame {} of the input never reaches frame {}, track {} of the output".format(*gaps[0])
-        step.fail(TIME, f"{seen}: {SCRAMBLED}, or attention is masked")
+        step.fail(TIME, f"{seen}: {SCRAMBLED}")
 
 
 def check_order(step: Step) -> None:
@@ -48,7 +48,7 @@ def check_order(step: Step) -> None:
     if not step.framewise:
         sizes = [reduce(operation.tokens.int(), "t n e -> e", "sum") for operation in step.operations]
         widest = next((int(size.max()) for size in sizes if (size >= TOKENS).any()), 0)
-        cause = "this is joint space-time attention" if widest > 2 * TOKENS else f"{SCRAMBLED}, or a mask"
+        cause = "this is joint space-time attention" if widest > 2 * TOKENS else SCRAMBLED
         step.fail(SPACE, f"no value depends on one frame alone. The first to mix tokens mix {widest}: {cause}")
 
     stride = 1 + len(step.framewise) // MOST_NUDGES
@@ -58,7 +58,7 @@ def check_order(step: Step) -> None:
         if len(frames) > 1 and len(tracks.unique()) == 1:
             return
     seen = "a change to one token after the spatial stage does not stay in one track"
-    step.fail(TIME, f"{seen}: {SCRAMBLED}, or what follows is joint space-time attention")
+    step.fail(TIME, f"{seen}: a reshape scrambles frames and tokens, or what follows is joint space-time attention")
 
 
 def check_phrases(step: Step) -> None:
