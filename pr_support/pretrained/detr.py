@@ -1,0 +1,40 @@
+"""DETR, frozen: a box around each thing in a frame. Its classes go unused, since it boxes more than it can name."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_convert, nms
+
+from pr_support.devices import full_precision
+from pr_support.pretrained.frozen import as_input, load_frozen
+
+NAME = "facebook/detr-resnet-50"
+PIXELS = 480 * 854  # every frame is resized to this area: 480p is the least that DETR was trained on
+KEPT = 24  # of its 100 boxes
+SAME_THING = 0.75  # the overlap from which two boxes are one
+
+
+@cache
+def load(name: str) -> Any:
+    from transformers import DetrForObjectDetection
+
+    network = load_frozen(DetrForObjectDetection, name, harmless="num_batches_tracked")
+    network.model.backbone.to(memory_format=torch.channels_last)
+    network.bbox_predictor.float()  # bf16 would round a box to 1/256 of the frame, and hide slow motion
+    network.class_labels_classifier.float()
+    return network
+
+
+@torch.no_grad()
+@full_precision()
+def detect(name: str, frame: Tensor) -> tuple[Tensor, Tensor]:
+    """A uint8 [3, h, w] frame's surest distinct boxes, [d, 4] from 0 to 1, and the chances that they hold objects."""
+    network, (_, h, w) = load(name), frame.shape
+    scale = (PIXELS / (h * w)) ** 0.5
+    queries = network.model(as_input(frame, (round(h * scale), round(w * scale)), network)).last_hidden_state[0].float()
+    boxes = box_convert(network.bbox_predictor(queries).sigmoid().cpu(), "cxcywh", "xyxy").clamp(0, 1)
+    chances = 1 - network.class_labels_classifier(queries).softmax(-1)[:, -1].cpu()  # the last class is "no object"
+    kept = nms(boxes, chances, SAME_THING)[:KEPT]
+    return boxes[kept], chances[kept]

@@ -1,0 +1,58 @@
+"""How the ready models' frozen image networks are fetched, loaded and fed."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pr_support.devices import default_device, send
+from pr_support.pretrained.hub import load_whole, named_errors
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and deviation
+
+
+def precision(device: torch.device) -> torch.dtype:
+    """bf16 where the processor has instructions for it, which doubles the speed."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def fetch(name: str) -> None:
+    """Download a network's weights if they are not here yet, with their size and a progress bar."""
+    import huggingface_hub as hub
+
+    with named_errors(name):
+        if not Path(name).is_dir() and hub.try_to_load_from_cache(name, "model.safetensors") is None:
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, "model.safetensors")).size or 0
+            print(f"downloading {name} ({size / 1e6:.0f} MB) to {hub.constants.HF_HUB_CACHE}", file=sys.stderr)
+            hub.utils.enable_progress_bars()
+            hub.hf_hub_download(name, "model.safetensors")
+
+
+def load_frozen(model_class: Any, name: str, **options: Any) -> Any:
+    fetch(name)
+    with torch.random.fork_rng():  # so that a seeded run does not depend on when a network is first needed
+        network = load_whole(model_class, name, dtype=precision(default_device()), **options)
+    return network.requires_grad_(False).eval().to(default_device())
+
+
+def as_input(image: Tensor, size: tuple[int, int], network: Any, statistics: tuple = IMAGENET) -> Tensor:
+    """A uint8 [3, h, w] image -> [1, 3, *size], standardised, at the network's precision and on its device."""
+    resized = F.interpolate(send(image, network.device)[None].float(), size, mode="bilinear", antialias=True)
+    mean, deviation = resized.new_tensor(statistics)[..., None, None]
+    return ((resized / 255 - mean) / deviation).to(network.dtype, memory_format=torch.channels_last)
+
+
+def pixel_window(box: Tensor, size: tuple[int, int]) -> tuple[slice, slice]:
+    """The rows and columns, one or more of each, that a box from 0 to 1 covers in a frame of (h, w)."""
+
+    def covered(low: float, high: float, side: int) -> slice:
+        start = min(max(round(low * side), 0), side - 1)
+        return slice(start, min(max(round(high * side), start + 1), side))
+
+    left, top, right, bottom = box.tolist()
+    return covered(top, bottom, size[0]), covered(left, right, size[1])
