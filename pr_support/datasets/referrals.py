@@ -1,0 +1,131 @@
+"""Generated training data for the ready model: a scene, a text that is true of it, and how SigLIP might score the two.
+
+The fits imitate what SigLIP gave on real crops. docs/ready.md says which.
+"""
+
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pr_support.datasets.facts import true_facts
+from pr_support.datasets.scenes import Scene, make_scene
+from pr_support.datasets.wordings import RELATIONS, Description
+from pr_support.tracking.cues import LEAST_FIT, USUAL_FIT, Cues
+
+TRACKS = (1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 9, 12)  # the scenes of a batch have as many each, so nothing is padded
+TEXTS_PER_SCENE = 6
+ABSENT = 0.07  # the share of texts that are about a kind of thing that is not there
+BACKWARDS = 0.5  # the share of scenes with traffic one way that get a text about going the other way
+BY_ORDER = 0.3  # the share of scenes in which only the order of moves tells objects apart, the slowest thing to learn
+VAGUE = 0.04  # the chance of keeping a text that does not single out its object
+OWN_TRACKS = 0.4  # the share of scenes without other objects that come as `refer` gets them: no fits, and no camera
+
+Meaning = tuple[tuple[str, ...], bool]  # facts, and whether they are said of several
+
+
+class Referrals(NamedTuple):
+    texts: list[str]
+    cues: Tensor  # [b, m, n, CUES]
+    meant: Tensor  # [b, n], boolean
+
+
+def imitate_fits(
+    noise: np.random.Generator, scene: Scene, sizes: np.ndarray, said: Description, absent: bool
+) -> np.ndarray:
+    """[n, 3] fits to the subject, the sentence and the rest of it, from how far each track falls short of the best."""
+    count, alike = scene.tracks.boxes.shape[1], scene.alike
+    short = np.repeat(noise.uniform(5, 18, (count, 1)), 3, axis=1)
+    short[:alike] = (noise.normal(0, 1.6 * noise.random(), alike) + 2 * noise.random() * (sizes.max() - sizes))[:, None]
+    short[scene.objects :] = noise.normal(6, 4.5, (count - scene.objects, 1)).clip(-2)
+    if said.looks:  # of the right kind, but not of these looks
+        for n in range(alike, scene.objects):
+            short[n] = noise.uniform(2, 8) * np.array([noise.integers(2), 1, noise.random()])
+    related = any(fact in RELATIONS for fact in said.facts)
+    if scene.objects > alike and (related or noise.random() < 0.15):
+        short[alike] = noise.uniform(3, 14), noise.normal(2, 2.5), noise.uniform(-14, -2)
+    if absent:
+        short = noise.uniform(0, 7, (count, 1)) + noise.normal(0, 1, (count, 3))
+    level = min(noise.normal(2, 2.5), LEAST_FIT) if absent else max(noise.normal(USUAL_FIT - 0.5, 3.2), LEAST_FIT + 0.5)
+    short = short + noise.normal(0, 0.8 * noise.random(), short.shape)
+    short[:, 1] -= short[: count if absent else alike, 1].min()
+    fits = level - short + [noise.normal(-1, 2), 0, noise.uniform(-11, 1)]
+    if noise.random() < 0.1:  # the parser took the wrong words for the subject
+        fits[:, 0] = noise.normal(1, 2) + noise.normal(0, 1.5, count)
+    return fits if related or noise.random() < 0.75 else fits[:, [1, 1, 1]]  # a subject and nothing else
+
+
+def fitting(facts: dict[str, np.ndarray], meaning: Meaning, alike: int) -> np.ndarray:
+    """The look-alikes of which all of a meaning's facts hold, and for a text about one, hold best."""
+    stated, several = meaning
+    degrees = np.array([facts[fact] for fact in stated] or [np.ones(alike)])
+    fit = degrees.sum(0) * degrees.all(0)
+    return (fit > 0) & (several | (fit == fit.max()))
+
+
+class Narrator:
+    """Finds texts for scenes, and prefers the meanings that it has used least, so that rare ones are learned too."""
+
+    def __init__(self, rng: random.Random, descriptions: Sequence[Description]) -> None:
+        self.rng, self.descriptions, self.uses = rng, descriptions, Counter[Meaning]()
+        self.wordings: dict[Meaning, list[Description]] = defaultdict(list)
+        for said in descriptions:
+            self.wordings[said.facts, said.several].append(said)
+
+    def tell(self, scene: Scene, count: int) -> list[tuple[Description, np.ndarray]]:
+        """Up to `count` texts, each with the look-alikes that it may mean."""
+        facts, told = true_facts(scene), []
+        true = [meaning for meaning in self.wordings if all(map(facts.__contains__, meaning[0]))]
+        worded, used = np.array([[len(self.wordings[key]) for key in true], [self.uses[key] for key in true]])
+        for meaning in self.rng.choices(true, worded / (1 + used / worded) ** 4, k=4 * count) if true else ():
+            meant = fitting(facts, meaning, scene.alike)
+            clear = (meant.sum() > 1) == meaning[1] or not meaning[0]
+            if len(told) < count and meant.any() and (clear or self.rng.random() < VAGUE):
+                told.append((self.rng.choice(self.wordings[meaning]), meant))
+                self.uses[meaning] += 1
+
+        sideways = {"go-left", "go-right"}
+        untaken = sideways - facts.keys() if len(sideways & facts.keys()) == 1 else set()
+        if scene.alike == 1 and not untaken & {*(said := self.rng.choice(self.descriptions)).facts}:
+            told.append(
+                (said, np.ones(1, bool))
+            )  # people say what boxes do not bear out, and still mean the one there is
+        backwards = [said for way in untaken for said in self.wordings.get(((way,), False), [])]
+        if backwards and self.rng.random() < BACKWARDS:
+            told.append((self.rng.choice(backwards), np.zeros(scene.alike, bool)))
+        return told
+
+
+def examples(rng: random.Random, narrator: Narrator, scene: Scene) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Texts about one scene, with their [m, n, CUES] cues and the [n] tracks that they mean."""
+    noise, tracks, count = np.random.default_rng(rng.getrandbits(64)), scene.tracks, scene.tracks.boxes.shape[1]
+    if own_tracks := scene.alike == count and rng.random() < OWN_TRACKS:
+        tracks = tracks._replace(chances=tracks.boxes[..., 0].isfinite().float(), camera=0 * tracks.camera)
+    cues, sizes = Cues(tracks, scene.seconds), np.nanmean(scene.in_frame[:, : scene.alike, 2], axis=0)
+    for said, meant in narrator.tell(scene, TEXTS_PER_SCENE):
+        absent = not own_tracks and rng.random() < ABSENT
+        fits = np.full((count, 3), USUAL_FIT) if own_tracks else imitate_fits(noise, scene, sizes, said, absent)
+        if not said.several and meant.any():  # of equals, people mean the one that stands out
+            meant = np.arange(scene.alike) == np.where(meant, fits[: scene.alike, 1] + 2 * sizes, -np.inf).argmax()
+        yield said.text, cues(fits), np.append(meant & (not absent), np.zeros(count - scene.alike, bool))
+
+
+def batches(
+    seed: int | str, descriptions: Sequence[Description], size: int, tracks: Sequence[int] = TRACKS
+) -> Iterator[Referrals]:
+    """Endless batches, each of new scenes."""
+    rng = random.Random(seed)
+    chains = [said for said in descriptions if any(re.match(r"go-\w+-", fact) for fact in said.facts)]
+    narrators = {False: Narrator(rng, descriptions), True: Narrator(rng, chains or descriptions)}
+    while True:
+        count, rows = rng.choice(tracks), list[tuple]()
+        while len(rows) < size:
+            ordered = count > 1 and rng.random() < BY_ORDER
+            rows += examples(rng, narrators[ordered], make_scene(rng, count, ordered))
+        texts, cues, meant = zip(*rows[:size])
+        yield Referrals(list(texts), torch.from_numpy(np.stack(cues)), torch.from_numpy(np.stack(meant)))
