@@ -46,7 +46,7 @@ class Language(NamedTuple):
         return self.words.sum(1) / (~self.padding).sum(1, keepdim=True)
 
 
-def encode_plans(plans: Sequence[Sequence[SubPrompt]]) -> list[Phrases]:
+def encode_plans(plans: Sequence[Sequence[SubPrompt]], layer: int = 12) -> list[Phrases]:
     """RoBERTa reads each sentence, and each sub-prompt by itself, so that a noun's vector varies with its verb."""
 
     def sentence(step: SubPrompt) -> tuple[str, ...]:
@@ -58,8 +58,8 @@ def encode_plans(plans: Sequence[Sequence[SubPrompt]]) -> list[Phrases]:
 
     steps = [step for plan in plans for step in plan]
     distinct = list(dict.fromkeys(words for step in steps for words in (sentence(step), sub_prompt(step))))
-    last_layer = (rearrange(encoded, "l 1 c -> l c") for encoded in roberta.encode_words(distinct))
-    vectors = dict(zip(distinct, last_layer))
+    encodings = (rearrange(encoded, "l 1 c -> l c") for encoded in roberta.encode_words(distinct, [layer]))
+    vectors = dict(zip(distinct, encodings))
 
     def noun_and_verb(step: SubPrompt) -> Tensor:
         """Each is the mean of its own words. The whole sub-prompt stands in for one that is missing."""
@@ -202,8 +202,8 @@ class ObjectBackbone(nn.Module):
         mask_features = maps[-1]
         queries = repeat(queries, "v e n c -> (v t) e n c", t=len(mask_features) // len(queries))
         tokens = self.segmenter.decode_queries(maps, queries)
-        last_layer = tokens[:, :, -1]
-        return Objects(tokens, self.locate(last_layer, mask_features), mask_features)
+        encodings = tokens[:, :, -1]
+        return Objects(tokens, self.locate(encodings, mask_features), mask_features)
 
     def find_without_language(self, maps: list[Tensor]) -> Objects:
         return self.find(maps, rearrange(self.segmenter.queries, "n c -> 1 1 n c"))

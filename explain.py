@@ -20,6 +20,9 @@ from pr_support.drawing.masks import THUMBNAIL_SIDE, shrunk, spread
 from pr_support.drawing.steps import Scene, Step, draw_mask_steps, draw_span_steps
 from pr_support.errors import InputError
 from pr_support.video import VideoSource
+from pr_support.video.key_frames import KeyFrames
+from pr_support.video.lazy_masks import Masks
+from ready import ReadyRVOS
 from refiner import GuidedAttention
 
 MAX_STEPS, MAX_FRAMES, FRAMES_SHOWN, TRACKS_SHOWN = 16, 300, 5, 8
@@ -55,12 +58,14 @@ def trace(model: PlannerRefiner, visual: Tracks | Clips, language: Language, tex
     return steps, answers
 
 
-def explain_masks(model: RVOS, video: VideoSource, text: str, path: Path, fps: float | None = None) -> None:
+def explain_masks(model: RVOS | ReadyRVOS, video: VideoSource, text: str, path: Path, fps: float | None = None) -> None:
     frames = model.key_frames(video, 1, fps)
     if len(frames.indices) > MAX_FRAMES:
         raise InputError(f"explain draws up to {MAX_FRAMES} frames at the model's rate, not {len(frames.indices)}")
-    keys, (size, stride) = spread(len(frames.indices), FRAMES_SHOWN), shrunk(frames.video.size, THUMBNAIL_SIDE)
-    shown, middle = frames.indices[keys].tolist(), keys[len(keys) // 2]
+    if isinstance(model, ReadyRVOS):
+        return explain_boxes(model, frames, text, path)
+    keys, (size, _) = spread(len(frames.indices), FRAMES_SHOWN), shrunk(frames.video.size, THUMBNAIL_SIDE)
+    middle = keys[len(keys) // 2]
     with inference(model):
         language = model.read([text])
         seen, mask_features = model.watch(frames, language)
@@ -70,11 +75,37 @@ def explain_masks(model: RVOS, video: VideoSource, text: str, path: Path, fps: f
         objects = F.interpolate(logits[None], size, mode="bilinear")[0].cpu().numpy() > 0
 
     scores = [answer.track_chances[0].cpu().numpy() for answer in answers]
-    lazy = [model.masks(frames, model.choose(answer), mask_features) for answer in answers]
-    masks = [np.stack([mask[0, ::stride, ::stride] for mask in own.at(shown)]) for own in lazy]
+    masks = [thumbnails(model.masks(frames, model.choose(answer), mask_features), keys)[:, 0] for answer in answers]
     notable = np.argsort(-np.max(scores, axis=0) - tracks.chances[0].mean(0).cpu().numpy())[:TRACKS_SHOWN]
-    scene = Scene(np.stack(list(frames.video.frames(shown, size))), middle, objects, sorted(notable.tolist()))
-    draw_mask_steps(text, steps, scene, scores, masks, path)
+    pictures = np.stack(list(frames.video.frames(frames.indices[keys], size)))
+    draw_mask_steps(text, steps, Scene(pictures, middle, objects, sorted(notable.tolist())), scores, masks, path)
+
+
+def explain_boxes(model: ReadyRVOS, frames: KeyFrames, text: str, path: Path) -> None:
+    """The ready model's time runs along each track's own life, so the frames shown are of the likeliest track's."""
+    phrases, things = model.phrases([text])[0], model.watch(frames)
+    if not len(things.looks):
+        raise InputError(f"no object was detected in {frames.video.name}, so there is no choice to explain")
+    among = model.candidates(frames, things, phrases)
+    with inference(model):
+        steps, answers = trace(model, model.track(among.cues), model.read([text]), text)
+        scores = torch.cat([model.weigh(answer) for answer in answers]).cpu()
+
+    life = among.boxes[:, scores[-1].argmax(), 0].isfinite().nonzero()[:, 0]
+    keys, (size, _) = life[spread(len(life), FRAMES_SHOWN)].tolist(), shrunk(frames.video.size, THUMBNAIL_SIDE)
+    masks = thumbnails(model.masks(frames, [model.choose(among, own) for own in scores]), keys)
+    each_track = [model.choose(among, alone, one_target=True) for alone in torch.eye(scores.shape[1])]
+    (objects,) = thumbnails(model.masks(frames, each_track), [keys[len(keys) // 2]])
+    notable = sorted(scores.amax(0).argsort(descending=True)[:TRACKS_SHOWN].tolist())
+    pictures = np.stack(list(frames.video.frames(frames.indices[keys], size)))
+    scene = Scene(pictures, among.cues.shape[1] // 2, objects, notable, "moment of its life")
+    draw_mask_steps(text, steps, scene, list(scores.numpy()), list(masks.swapaxes(0, 1)), path)
+
+
+def thumbnails(masks: Masks, keys: list[int]) -> np.ndarray:
+    """[keys, texts, h, w], at the size of the pictures."""
+    _, stride = shrunk(masks.frames.video.size, THUMBNAIL_SIDE)
+    return np.stack([frame[:, ::stride, ::stride] for frame in masks.at(masks.frames.indices[keys].tolist())])
 
 
 def explain_spans(model: VTG, source: Any, text: str, path: Path, duration: float | None = None) -> None:

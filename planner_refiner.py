@@ -15,6 +15,7 @@ Axes: b texts, v videos, e texts about one video, t frames or clips, n tokens, c
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -50,7 +51,7 @@ from pr_support.training.batches import ClipBatch, SpanBatch
 from pr_support.training.settings import FromData, Switch
 from pr_support.video import VideoSource
 from pr_support.video.key_frames import KeyFrames
-from pr_support.video.lazy_masks import LazyMasks, Spill, look_through
+from pr_support.video.lazy_masks import Found, LazyMasks, Spill, look_through
 from refiner import VARIANTS
 
 MAX_JOINT_GB = 8  # for the scores of one joint attention, which grow with the square of frames times tokens
@@ -196,7 +197,7 @@ class RVOS(PlannerRefiner):
     ) -> LazyMasks:
         """A lazy sequence with one boolean [texts, h, w] array for each frame of a file, a folder or an array."""
 
-        def find(seen: Sightings, language: Language) -> list[Tensor]:
+        def find(seen: Sightings, language: Language) -> list[Found]:
             return self.choose(self.answer(self.track(seen), language), one_target)
 
         texts = as_texts(texts)
@@ -223,23 +224,23 @@ class RVOS(PlannerRefiner):
         (tokens, places), mask_features = look_through(frames, look, language.words.device)
         return Sightings.of(tokens, places, frames.times[None].to(tokens.device)), mask_features
 
-    def choose(self, referred: Referred, one_target: bool = False) -> list[Tensor]:
-        """For each text, the [q, t, c] mask vectors of the last layer's queries that found something."""
+    def choose(self, referred: Referred, one_target: bool = False) -> list[Found]:
+        """For each text, the mask vectors of the last layer's queries that found something."""
         logits, vectors = referred.logits[-1].float(), referred.mask_vectors[-1]
         if one_target or self.config.one_target:
-            found = logits.argmax(-1, keepdim=True)
+            kept = logits.argmax(-1, keepdim=True)
         else:
-            found = logits.sigmoid() > self.config.threshold
-        return [own[kept] for own, kept in zip(vectors, found)]
+            kept = logits.sigmoid() > self.config.threshold
+        return list(map(Found.among, vectors, logits.sigmoid(), kept))
 
-    def masks(self, frames: KeyFrames, vectors: list[Tensor], mask_features: Spill) -> LazyMasks:
+    def masks(self, frames: KeyFrames, found: list[Found], mask_features: Spill) -> LazyMasks:
         """Each frame's dot product, made when it is asked for."""
 
         @inference(self)
         def between_key_frames(some_frames: Tensor) -> Tensor:
             return self.backbone.segmenter.mask_features(some_frames)
 
-        return LazyMasks(frames, vectors, mask_features, between_key_frames, mask_logits)
+        return LazyMasks(frames, found, mask_features, between_key_frames, mask_logits)
 
     def save(self, folder: str | Path, replace: bool = False) -> None:
         model_files.save(Path(folder), "rvos", self.config, self, self.backbone.segmenter, replace)
@@ -314,8 +315,14 @@ class VTG(PlannerRefiner):
 
 
 def load(folder: str | Path, task: str | None = None) -> Any:
-    """The RVOS or VTG model that a training run saved, on the GPU if there is one. `task` insists on one of the two."""
+    """The model that a training run saved, or "ready-rvos", on the GPU if there is one. `task` insists on a task."""
     saved = model_files.Saved(Path(folder), task)
-    model = RVOS(saved.config(RVOSConfig), saved.segmenter()) if saved.task == "rvos" else VTG(saved.config(VTGConfig))
+    if saved.is_ready:
+        ready = import_module("ready")  # it is built on this file, and none of the paper's files depends on it
+        model = ready.ReadyRVOS(saved.config(ready.ReadyConfig))
+    elif saved.task == "rvos":
+        model = RVOS(saved.config(RVOSConfig), saved.segmenter())
+    else:
+        model = VTG(saved.config(VTGConfig))
     saved.fill(model)
     return to_device(model).eval()

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +25,12 @@ def arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     subparsers = parser.add_subparsers(dest="command", required=True)
 
-    def command(function: Callable, does: str, model: bool = True) -> argparse.ArgumentParser:
+    def command(function: Callable, does: str, model: bool = True, ready: str | None = None) -> argparse.ArgumentParser:
         sub = subparsers.add_parser(function.__name__, help=does, description=does)
         sub.set_defaults(function=function)
         if model:
-            sub.add_argument("--model", type=Path, required=True, help="the model/ folder of a training run")
+            about = "the model/ folder of a training run" + (f"; by default {ready}, which needs none" if ready else "")
+            sub.add_argument("--model", type=Path, default=ready, required=not ready, help=about)
         sub.add_argument("--device", help="cpu, cuda or cuda:N; by default the GPU, if there is one")
         return sub
 
@@ -42,11 +44,12 @@ def arguments() -> argparse.ArgumentParser:
     output.add_argument("--json", dest="as_json", action="store_true", help="print what score.py --by-steps reads")
     output.add_argument("--tree", action="store_true", help="draw each tree, with the chosen phrases marked")
 
-    sub = command(segment, "write each text's masks, and an overlay video")
+    sub = command(segment, "write each text's masks, and an overlay video", ready="ready-rvos")
     sub.add_argument("video", type=Path, metavar="VIDEO", help="a video file or a folder of frames")
     sub.add_argument("texts", nargs="+", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
     sub.add_argument("--fps", type=float, help=fps)
+    sub.add_argument("--threshold", type=float, help="the chance above which an object is taken, from 0 to 1")
 
     sub = command(ground, "print each text's best spans, in seconds")
     sub.add_argument("source", type=Path, metavar="VIDEO_OR_FEATURES")
@@ -56,12 +59,12 @@ def arguments() -> argparse.ArgumentParser:
     sub.add_argument("--top", type=int, default=5, help="spans for each text")
     sub.add_argument("--out", type=Path, help="a new .png file, for a picture of the scores along the timeline")
 
-    sub = command(split, "predict a whole split, in its benchmark's submission format")
+    sub = command(split, "predict a whole split, in its benchmark's submission format", ready="ready-rvos")
     sub.add_argument("split", type=Path, metavar="SPLIT", help="a split's folder (RVOS) or annotation file (VTG)")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
     sub.add_argument("--features", type=Path, help="the videos' features (VTG)")
 
-    sub = command(explain, "draw, step by step, the attention and the prediction so far")
+    sub = command(explain, "draw, step by step, the attention and the prediction so far", ready="ready-rvos")
     sub.add_argument("source", type=Path, metavar="VIDEO", help="a video or, for VTG, its features")
     sub.add_argument("text", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
@@ -96,19 +99,35 @@ def plan(texts: list[str], file: Path | None, parser: str, reading: str, as_json
             print(f"  {number}. {step.noun or '-'} | {step.verb or '-'}")
 
 
-def segment(model: "RVOS", video: Path, texts: list[str], out: Path, fps: float | None) -> None:
+def segment(
+    model: "RVOS", video: Path, texts: list[str], out: Path, fps: float | None, threshold: float | None
+) -> None:
     from tqdm import tqdm
 
+    from pr_support.datasets.rvos.coco_results import Answer
     from pr_support.datasets.rvos.predictions import write_segmentation
     from pr_support.video import open_video
 
     opened = open_video(video, fps)
     with whole(out) as draft:
-        masks = tqdm(model.segment(opened, texts), desc="writing", unit="frame", disable=None, delay=2)
-        absent = write_segmentation(draft, opened, texts, masks)
-    for text in absent:
-        print(f"nothing in the video matches {text!r}: its masks are empty")
-    print(f"wrote masks and overlay.mp4 to {out}")
+        masks = with_threshold(model, threshold).segment(opened, texts)
+        answers = [Answer(text, found.confidence, found.chances) for text, found in zip(texts, masks.found)]
+        frames = masks.at(range(len(masks)), and_objects=True)
+        write_segmentation(draft, opened, answers, tqdm(frames, "writing", len(masks), unit="frame", disable=None))
+    for text, confidence, chances in answers:
+        if chances:
+            print(f"{len(chances)} object(s) for {text!r}, with confidence {confidence:.2f}")
+        else:
+            print(f"nothing in the video matches {text!r} (the best has {confidence:.2f}): its masks are empty")
+    print(f"wrote masks, results.json and overlay.mp4 to {out}")
+
+
+def with_threshold(model: "RVOS", threshold: float | None) -> "RVOS":
+    if threshold is not None:
+        if not 0 <= threshold <= 1:
+            raise InputError(f"--threshold must be from 0 to 1, not {threshold:g}")
+        model.config = replace(model.config, threshold=threshold, one_target=False)
+    return model
 
 
 def ground(

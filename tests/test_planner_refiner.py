@@ -91,7 +91,7 @@ def test_when_no_query_passes_the_threshold_the_masks_are_empty():
 def test_one_target_is_one_query(model, logits):
     vectors = torch.arange(2.0).reshape(1, 1, 2, 1, 1)
     (chosen,) = model.choose(Referred(torch.tensor([[logits]]), vectors, None), one_target=True)
-    assert chosen.flatten().tolist() == [np.argmax(logits)]
+    assert chosen.vectors.flatten().tolist() == [np.argmax(logits)]
 
 
 @pytest.mark.parametrize("preset", train_rvos.PRESETS)

@@ -29,6 +29,7 @@ class Scene(NamedTuple):
     middle: int  # the key frame in the middle of those
     objects: np.ndarray  # boolean [n, h, w]: the tracks in that frame
     tracks: Sequence[int]  # those to show
+    time_unit: str = "key frame"
 
 
 def draw_mask_steps(
@@ -51,7 +52,7 @@ def draw_mask_steps(
             y, x = np.argwhere(scene.objects[track]).mean(0)
             spatial.text(x, y, str(track), fontsize=8, ha="center", va="center", path_effects=[HALO])
 
-        _heat(temporal, step.temporal[tracks], "key frame", "track")
+        _heat(temporal, step.temporal[tracks], scene.time_unit, "track")
         temporal.set_yticks(range(len(tracks)), tracks)
         bars.bar_label(bars.barh(list(map(str, tracks)), chances[tracks]), fmt="%.2f", fontsize=SMALL, padding=2)
         bars.set(xlim=(0, 1.3), xticks=[0, 0.5, 1], ylim=(len(tracks) - 0.5, -0.5))

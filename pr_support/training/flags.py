@@ -47,7 +47,9 @@ def _defaults(presets: dict[str, S], task: str, arguments: list[str], given: set
         raise InputError(f"unknown preset '{name}': choose from {', '.join(presets)}")
     defaults = presets[name]
     if init := typed.init or recorded.get("init"):
-        defaults = replace(defaults, model=Saved(Path(init), task).config(type(defaults.model)))
+        if (saved := Saved(Path(init), task)).is_ready:
+            raise InputError(f"--init {init}: training cannot start from a ready model")
+        defaults = replace(defaults, model=saved.config(type(defaults.model)))
     for flag in given & TURNS_OFF.keys():
         defaults = defaults.over(TURNS_OFF[flag])
     return defaults.over(recorded | {"resume": False})  # tyro offers --resume only where it is off

@@ -19,6 +19,7 @@ from pr_support.training import migrations
 from pr_support.training.settings import check_values, with_values
 
 TASKS = {"rvos": "segments objects (RVOS)", "vtg": "grounds texts in time (VTG)"}
+SHIPPED = {Path(name): Path(__file__).parents[1] / "weights" / name for name in ["ready-rvos"]}
 IN_MODEL, IN_FILE = "backbone.segmenter.network.", "segmenter."
 
 
@@ -40,15 +41,18 @@ def save(folder: Path, task: str, config: Any, model: nn.Module, segmenter: Segm
 
 
 class Saved:
-    """A model's folder, or the folder of the run that holds it, read and checked."""
+    """A model's folder, or the folder of the run that holds it, or a shipped model's name: read and checked."""
 
     def __init__(self, folder: Path, task: str | None = None) -> None:
+        if not any((folder / part / "config.json").is_file() for part in ("", "model")):
+            folder = SHIPPED.get(folder, folder)
         self.folder = folder = folder / "model" if (folder / "model").is_dir() else folder
         if not (path := folder / "config.json").is_file():
             raise InputError(f"{folder} is not a model: expected a folder with config.json and model.safetensors")
         if not isinstance(stored := read_json(path), dict) or stored.get("task") not in list(TASKS):
             raise InputError(f"{path} is damaged, or not a planner-refiner model")
         self.description, self.task = migrations.model_config(stored, path), stored["task"]
+        self.is_ready = "matcher" in stored
         if task not in (None, self.task):
             raise InputError(f"the model {folder} {TASKS[self.task]}, and this needs one that {TASKS[task]}")
 

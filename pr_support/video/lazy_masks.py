@@ -5,8 +5,10 @@ import shutil
 import tempfile
 import threading
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +18,7 @@ from torch import Tensor
 
 from pr_support.devices import default_device, send, slices
 from pr_support.errors import InputError
-from pr_support.video.key_frames import KeyFrames
+from pr_support.video.key_frames import KeyFrames, as_tensor
 
 BYTES_KEPT = {"cuda": 1 << 29}  # on the device; more than this goes to disk
 
@@ -91,25 +93,29 @@ def fill_masks(masks: np.ndarray, owners: np.ndarray, logits: Tensor) -> None:
     masks[owners[owner.cpu().numpy()], row.cpu().numpy()] = rows.gt_(0).bool().cpu().numpy()  # > is not vectorised
 
 
-class LazyMasks(Sequence):
-    """One boolean [texts, h, w] array for each frame, at the video's own size, computed when it is asked for.
+class Found(NamedTuple):
+    """The objects that one text means."""
 
-    `vectors` holds each text's [q, key frames, c] mask vectors. A frame between two key frames takes a blend of theirs,
-    and gets its own mask features from `features_of`.
-    """
+    vectors: Tensor  # [objects, key frames, c]: mask vectors, or boxes
+    chances: list[float]  # of each object
+    confidence: float  # the chance of the likeliest candidate, whether or not it was taken
 
-    def __init__(
-        self,
-        frames: KeyFrames,
-        vectors: list[Tensor],
-        spill: Spill,
-        features_of: Callable[[Tensor], Tensor],
-        mask_logits: Callable[[Tensor, Tensor], Tensor],
-    ) -> None:
-        self.frames, self.spill, self.features_of, self.mask_logits = frames, spill, features_of, mask_logits
-        self.vectors, self.counts = torch.cat(vectors).float(), [len(found) for found in vectors]
-        self.keys = {int(frame): key for key, frame in enumerate(frames.indices)}
-        self.positions = np.interp(frames.all_times, frames.all_times[frames.indices], np.arange(len(self.keys)))
+    @classmethod
+    def among(cls, vectors: Tensor, chances: Tensor, kept: Tensor) -> "Found":
+        return cls(vectors[kept].float(), chances[kept].tolist(), float(chances.max()))
+
+
+class Masks(Sequence):
+    """One boolean [texts, h, w] array for each frame, at the video's own size, computed when it is asked for."""
+
+    def __init__(self, frames: KeyFrames, found: list[Found]) -> None:
+        self.frames, self.found = frames, found
+        self.vectors = torch.cat([own.vectors for own in found])
+        self.positions = np.interp(frames.all_times, frames.all_times[frames.indices], np.arange(len(frames.indices)))
+
+    @abstractmethod
+    def unions(self, indices: Sequence[int], groups: list[list[int]]) -> Iterator[np.ndarray]:
+        """For each of the ascending frames, one mask for each group of objects."""
 
     def __len__(self) -> int:
         return len(self.frames.video)
@@ -123,20 +129,68 @@ class LazyMasks(Sequence):
             return next(self.at([wanted]))
         return list(self.at(sorted(wanted)))[:: 1 if wanted.step > 0 else -1]
 
-    def at(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
-        """The masks of ascending frames."""
+    def at(self, indices: Sequence[int], and_objects: bool = False) -> Iterator[np.ndarray]:
+        """The masks of ascending frames. `and_objects` adds, after the texts', one for each object of each text."""
+        ends = list(accumulate((len(own.vectors) for own in self.found), initial=0))
+        groups = [list(range(start, end)) for start, end in pairwise(ends)]
+        return self.unions(indices, groups + [[row] for row in range(ends[-1]) if and_objects])
+
+    def blend(self, index: int) -> Tensor:
+        """The [objects, c] vectors of a frame, between those of two key frames. If one is NaN, the nearer decides."""
+        key, share = divmod(float(self.positions[index]), 1)
+        before, after = self.vectors[:, int(key)], self.vectors[:, int(key) + (share > 0)]
+        blended = before.lerp(after, share)
+        return blended.where(~blended.isnan(), before if share < 0.5 else after)
+
+
+class LazyMasks(Masks):
+    """Masks as dot products. A frame between two key frames gets its own mask features from `features_of`."""
+
+    def __init__(
+        self,
+        frames: KeyFrames,
+        found: list[Found],
+        spill: Spill,
+        features_of: Callable[[Tensor], Tensor],
+        mask_logits: Callable[[Tensor, Tensor], Tensor],
+    ) -> None:
+        super().__init__(frames, found)
+        self.spill, self.features_of, self.mask_logits = spill, features_of, mask_logits
+        self.keys = {int(frame): key for key, frame in enumerate(frames.indices)}
+
+    def unions(self, indices: Sequence[int], groups: list[list[int]]) -> Iterator[np.ndarray]:
         size, device = self.frames.video.size, self.vectors.device
-        found = np.flatnonzero(self.counts)
+        filled = np.flatnonzero([len(group) for group in groups])
         chunks = self.frames.chunks(device, [index for index in indices if index not in self.keys])
         between = (features for chunk in chunks for features in self.features_of(chunk))
         for index in indices:
-            masks = np.zeros((len(self.counts), *size), bool)
-            if len(found):
+            masks = np.zeros((len(groups), *size), bool)
+            if len(filled):
                 features = self.spill[self.keys[index]] if index in self.keys else next(between).float()
-                key, share = divmod(float(self.positions[index]), 1)
-                vectors = self.vectors[:, int(key)].lerp(self.vectors[:, int(key) + (share > 0)], share)
-                logits = self.mask_logits(vectors, features).float().split(self.counts)
-                for some in slices(len(found), math.prod(size) // 4, device):  # most rows are skipped
-                    unions = torch.stack([logits[text].amax(0) for text in found[some]])
-                    fill_masks(masks, found[some], unions)
+                logits = self.mask_logits(self.blend(index), features).float()
+                for some in slices(len(filled), math.prod(size) // 4, device):  # most rows are skipped
+                    unions = [logits[groups[row][0] : groups[row][-1] + 1].amax(0) for row in filled[some]]
+                    fill_masks(masks, filled[some], torch.stack(unions))
+            yield masks
+
+
+class BoxMasks(Masks):
+    """Masks that `cut_out` makes from a frame and its boxes, once for an object that several texts mean."""
+
+    def __init__(self, frames: KeyFrames, found: list[Found], cut_out: Callable[[Tensor, Tensor], np.ndarray]) -> None:
+        super().__init__(frames, found)
+        self.cut_out = cut_out
+
+    def unions(self, indices: Sequence[int], groups: list[list[int]]) -> Iterator[np.ndarray]:
+        video = self.frames.video
+        pixels = video.frames([index for index in indices if self.blend(index).isfinite().any()])
+        for index in indices:
+            masks, boxes = np.zeros((len(groups), *video.size), bool), self.blend(index)
+            if present := boxes[:, 0].isfinite().nonzero()[:, 0].tolist():
+                distinct, copies = boxes[present].unique(dim=0, return_inverse=True)
+                cut = self.cut_out(as_tensor([next(pixels)])[0], distinct)
+                objects = {row: cut[copy] for row, copy in zip(present, copies.tolist())}
+                for mask, group in zip(masks, groups):
+                    for row in objects.keys() & group:
+                        mask |= objects[row]
             yield masks

@@ -18,12 +18,13 @@ from pr_support.devices import choose_device, default_device, use_onednn, work_i
 from refiner import Refiner
 from tools.benchmark.literal import literal_refiner
 from tools.benchmark.metrics import time_metrics
+from tools.benchmark.ready import time_ready
 from tools.benchmark.rvos import time_inference
 from tools.benchmark.timing import Ratio, timed
 from tools.benchmark.training import time_presets, time_training
 from tools.benchmark.vtg import time_grounding
 
-Part = Literal["inference", "training", "presets", "refiner", "vtg", "metrics"]
+Part = Literal["inference", "training", "presets", "refiner", "vtg", "metrics", "ready"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Options:
     """The import path of MeViS's tools/metrics.py."""
     masks: Path | None = None
     """Real masks for J and F, in a folder of PNGs for each video."""
+    davis: Path | None = None
+    """DAVIS 2016, for `ready`."""
+    baseline_frames: int = 10
+    """How many frames SAM 2's video predictor gets in `ready`."""
 
 
 def time_refiner(b: int = 16, t: int = 64, n: int = 20, dim: int = 256, p: int = 7) -> Iterator[Ratio]:
@@ -80,6 +85,8 @@ def benchmark(options: Options) -> None:
         parts["vtg"] = partial(time_grounding, options.tan, options.tacos)
     if options.evaluator:
         parts["metrics"] = partial(time_metrics, options.evaluator, options.masks)
+    if options.davis:
+        parts["ready"] = partial(time_ready, options.davis, options.baseline_frames)
     for part in options.only:
         for result in parts[part]() if part in parts else [f"{part}: not timed, because its baseline was not named"]:
             print(result, flush=True)

@@ -11,9 +11,10 @@ import numpy as np
 from PIL import Image
 
 from pr_support.datasets.masks import MaskSplit, MaskVideo
+from pr_support.datasets.rvos.coco_results import Answer, results_writer
 from pr_support.datasets.rvos.label_images import read_labels
 from pr_support.datasets.rvos.scoring import Segment, every_frame, write_texts
-from pr_support.drawing.masks import COLOURS, overlay, shrunk
+from pr_support.drawing.masks import COLOURS, legend, overlay, shrunk
 from pr_support.errors import InputError
 from pr_support.outputs import whole
 from pr_support.video.frames import Video
@@ -35,8 +36,10 @@ def write_png(path: Path, values: np.ndarray, palette: bytes = GREYS) -> None:
     image.save(path, compress_type=zlib.Z_RLE)
 
 
-def saved(folders: Sequence[Path], video: Video, masks: Iterable[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
-    """Write each frame's masks as 0 and 255, one to a folder, and pass them on with the frame's name."""
+def saved(
+    folders: Sequence[Path], video: Video, masks: Iterable[np.ndarray], objects: int = 0
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Write each frame's masks as 0 and 255, one to a folder, and pass them on. `objects` more are only passed on."""
     for folder in folders:
         folder.mkdir(parents=True)
 
@@ -45,31 +48,40 @@ def saved(folders: Sequence[Path], video: Video, masks: Iterable[np.ndarray]) ->
         write_png(folder / f"{name}.png", mask * np.uint8(255))
 
     with ThreadPoolExecutor(THREADS) as pool:
-        for index, frame in enumerate(every_frame(masks, len(video), len(folders))):
+        for index, frame in enumerate(every_frame(masks, len(video), len(folders) + objects)):
             name = video.frame_names[index]
             writing = pool.map(save, folders, [name] * len(folders), frame)
             yield name, frame
             list(writing)
 
 
-def write_segmentation(out: str | Path, video: Video, texts: Sequence[str], masks: Iterable[np.ndarray]) -> list[str]:
-    """Write out/<index of text>/<frame>.png, texts.txt and overlay.mp4. Returns the texts that matched nothing."""
+def write_segmentation(out: str | Path, video: Video, answers: Sequence[Answer], masks: Iterable[np.ndarray]) -> None:
+    """Write out/<index of text>/<frame>.png, texts.txt, results.json and overlay.mp4.
+
+    Each frame's `masks` are one for each answer, and then one for each object of each answer.
+    """
     from pr_support.video.writer import video_writer
 
-    size, step = shrunk(video.size, OVERLAY_SIDE)
+    (size, step), texts = shrunk(video.size, OVERLAY_SIDE), [" ".join(answer.text.split()) for answer in answers]
     times = video.times or [index / OVERLAY_FPS for index in range(len(video))]
     times = [0, *times[1:]]  # a player starts its clock at the first frame of a file that has no sound
-    found = np.zeros(len(texts), bool)
+    notes = [f"{answer.confidence:.2f}" if answer.chances else "not found" for answer in answers]
+    band = legend([f"{note}: {text}" for note, text in zip(notes, texts)], size[1])
+    canvas = np.pad(band, [(size[0], 0), (0, 0), (0, 0)])
     with whole(out) as draft:
         draft.mkdir()
-        lines = (f"{index}\t{' '.join(text.split())}\n" for index, text in enumerate(texts))
+        lines = (f"{index}\t{text}\n" for index, text in enumerate(texts))
         (draft / "texts.txt").write_text("".join(lines), encoding="utf-8")
-        frames = saved([draft / str(index) for index in range(len(texts))], video, masks)
-        with video_writer(draft / "overlay.mp4", size, video.pixel_aspect) as write:
-            for (_, frame), pixels, time in zip(frames, video.frames(size=size), times):
-                found |= frame.any(axis=(1, 2))
-                write(overlay(pixels, frame, step), time)
-    return [text for text, seen in zip(texts, found) if not seen]
+        folders = [draft / str(index) for index in range(len(texts))]
+        frames = saved(folders, video, masks, objects=sum(len(answer.chances) for answer in answers))
+        with (
+            video_writer(draft / "overlay.mp4", canvas.shape[:2], video.pixel_aspect) as show,
+            results_writer(draft / "results.json", video, answers) as record,
+        ):
+            for index, ((_, frame), pixels) in enumerate(zip(frames, video.frames(size=size))):
+                canvas[: size[0], : size[1]] = overlay(pixels, frame[: len(texts)], step)
+                show(canvas, times[index])
+                record(index, frame[len(texts) :])
 
 
 def write_submission(out: str | Path, split: MaskSplit, segment: Segment) -> Path:
