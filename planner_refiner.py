@@ -74,7 +74,7 @@ class Config:
 
 @dataclass(frozen=True)
 class RVOSConfig(Config):
-    """The model. C and N_f are its segmenter's."""
+    """The model. Its tokens have as many channels (C) as its segmenter's."""
 
     size: tuple[int, int] = (352, 640)  # a resized frame's short and long side: multiples of the segmenter's stride, 32
     fps: float = 5.0  # the rate at which the Refiner sees a video
@@ -85,8 +85,8 @@ class RVOSConfig(Config):
     threshold: float = 0.8  # a mask is the union of the video queries above this
     one_target: FromData[bool] = False  # take the best query instead, for data in which every text means one object
     points: int = 12_544  # the pixels at which the losses compare two masks
-    frame_weight: float = 1.0  # λf
-    video_weight: float = 1.0  # λv
+    frame_weight: float = 1.0  # λf, the weight of the loss on single frames
+    video_weight: float = 1.0  # λv, the weight of the loss on the whole clip
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ class VTGConfig(Config):
     feature_shape: FromData[tuple[int, ...]] = (4096,)
     extractor: FromData[dict[str, Any] | None] = None  # what made the training features, if that is known
     clips: int = 128  # T, the clips that a video is pooled to. Spans start and end between them.
-    tokens: int = 512  # N_f
-    dim: int = 128  # C
+    tokens: int = 512  # N_f, the tokens of each clip
+    dim: int = 128  # C, the channels of each token
 
 
 class PlannerRefiner(nn.Module):

@@ -83,7 +83,7 @@ def vtg(
     by_text = [replace(video, queries=(query,)) for video in videos for query in video.queries]
 
     def scorer(path: Path) -> Scorer:
-        ranked = match_predictions(path, videos)
+        ranked = match_predictions(path / "predictions.jsonl" if path.is_dir() else path, videos)
         return lambda indices: score([by_text[index] for index in indices], ranked)
 
     compare(texts_of(videos), scorer, predictions, baseline, "mIoU", report)

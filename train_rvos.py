@@ -34,7 +34,7 @@ class RVOSSettings(ClipSettings):
 
     preset: str  # toy, small, finetune or paper. By default toy, or small with --data.
     segmenter: str = MASK2FORMER  # the Mask2Former, or bare Swin, to start from: a Hub id or a folder
-    queries: int = 20  # N_f
+    queries: int = 20  # N_f, the tokens that the segmenter gives for each frame
     frozen: Literal["nothing", "backbone", "pixels", "segmenter"] = "nothing"
     """What does not train: Swin; Swin and the pixel decoder; or all of Mask2Former."""
     model: RVOSConfig
@@ -135,7 +135,7 @@ def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo]
     if not run.settings.init:
         model.language.fit([model.known[text] for text in texts_of(splits.train)])
 
-    run.start(splits, labels, partial(rvos.preview, splits.train))
+    run.start(splits, labels, partial(rvos.preview, everything))
     train(model, batches, run, validate=partial(evaluate, model, splits.validation))
     draw = partial(rvos.preview, shown, predict=lambda video: model.segment(video.video, video.texts))
     run.finish(model.save, partial(evaluate, model, splits.test), draw)

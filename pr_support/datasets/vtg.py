@@ -91,7 +91,7 @@ def _clipped_videos(path: Path, by_video: dict[str, list[Entry]], features: Feat
                 queries.append(Query(qid, tidy(entry.text), tuple(spans)))
         videos.append(SpanVideo(name, duration, tuple(queries)))
     if empty and path.suffix.lower() in TABLE_SUFFIXES:  # a typing error, whereas the benchmarks each have a few
-        raise InputError(empty[0])
+        raise InputError(f"{empty[0]}. A spreadsheet may have turned a typed 0:04 into 0:04:00, which is four minutes")
     if excesses := [excess for excess in excesses if excess > FLOAT_ERROR]:
         log.warning(f"{path}: clipped {len(excesses)} spans to their videos, by up to {max(excesses):.3g} s")
     if empty:
@@ -201,7 +201,7 @@ def preview(videos: Sequence[SpanVideo], path: str | Path, max_videos: int = 6, 
             axes.broken_barh([(start, end - start) for start, end in query.spans], (row - 0.35, 0.7))
         labels = [text if len(text) <= LABEL_WIDTH else f"{text[:LABEL_WIDTH]}…" for text in video.texts[:max_queries]]
         axes.set_yticks(range(len(queries)), labels, parse_math=False)
-        axes.set_title(f"{video.name}: {len(queries)} of {len(video.queries)} queries", loc="left", parse_math=False)
+        axes.set_title(f"{video.name}: {len(queries)} of {len(video.queries)} texts", loc="left", parse_math=False)
         axes.set(xlim=(0, video.duration), ylim=(len(queries) - 0.5, -0.5))
     figure.supxlabel("seconds", fontsize="medium")
     save(figure, path)

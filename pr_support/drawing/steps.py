@@ -67,7 +67,7 @@ def draw_mask_steps(
 
 
 def draw_span_steps(text: str, steps: Sequence[Step], timelines: Sequence[Timeline], path: Path) -> None:
-    figure, grid = _rows(text, steps, {"scores so far": 5})
+    figure, grid = _rows(text, steps, {"scores so far, and the best span in red": 5})
     for step, timeline, (_, spatial, temporal, answer) in zip(steps, timelines, grid):
         extent = (0, timeline.duration, len(step.temporal) - 0.5, -0.5)
         _heat(spatial, step.spatial.T, "seconds", "token", extent)

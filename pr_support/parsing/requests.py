@@ -4,7 +4,7 @@ A request is an opening, any number of frames, the description, and perhaps a cl
 
     could you please | find | in this video | the first time | we see | a man sitting down | , thanks
 
-Only the opening needs judging, since "find a knife" is also something that a cook does. The patterns are matched
+Only the opening needs judging, since "select a knife" is also something that a cook does. The patterns are matched
 against a sentence's words, with a space after each and without regard to case.
 """
 
@@ -108,6 +108,14 @@ CLOSING = _any(
     _word("please|for me|thanks|thank you|happens?|occurs?|takes? place"),
 )
 AFTERTHOUGHT = f"{MARK}(?:please |(?:please |{ADDRESS}|(?=where |find )){ABOUT_IT})"  # the dog, where is it
+# "What is the man holding" and "who is the dog chasing" are not about their subjects, as "who is the man waving" is.
+ABOUT_AN_OBJECT = (
+    _any(
+        f"what {BE}(?={SUBJECT})(?!.*(?:thing|object|animal|vehicle|doing)s? )",
+        rf"who {BE}(?={SUBJECT})(?!(?:\S+ )*(?:{PERSON}|ones? ))",
+    )
+    + r"(?:\S+ )+\w+ing "
+)
 
 # A pattern of tags, for a noun with its own action: "a dog that jumps", "a dog jumping".
 ACTING_NOUN = r"NNS? (?:, )?(?:(?:WDT|WP) (?:RB )?(?:VB|MD)|(?:RB )?VB[GZD])"
@@ -130,6 +138,9 @@ def _described(sentence: Tree) -> str:
     asked = _after_opening(_skip(f"{PREAMBLE}*", typed), sentence)
     if asked is None:
         return _replace(f"{AFTERTHOUGHT}$", "", typed)
+    if re.fullmatch(ABOUT_AN_OBJECT, asked, re.IGNORECASE) and _tags(asked, sentence)[-1] == "VBG":
+        asking, be, *subject, verb = asked.split()
+        return f"the {'person' if asking.lower() == 'who' else 'object'} that {' '.join(subject)} {be} {verb} "
     rest = _skip(f"{FRAME}*", asked)
     words = _replace(f"{CLOSING}+$", "", rest)
     if "where " in typed.removesuffix(rest).lower():  # "tell me where the dog is"
@@ -180,9 +191,9 @@ def _is_for_the_viewer(words: str, rest: str, sentence: Tree) -> bool:
     tags = _tags(rest, sentence)
     head = next((word for word, tag in zip(rest.split(), tags) if tag in NOUNS), "")
     is_alive = _starts(PERSON, head + " ") or bool(re.search(ACTING_NOUN, " ".join(tags)))
-    if _starts(SEARCHING, words):
-        return is_alive or _starts(_any(DEFINITE, "that |if ", IN_VIDEO), rest) or "please" in phrase.text
-    return is_alive and _starts(HANDLING, words)
+    if _starts("select |pick out ", words):
+        return is_alive or _starts(_any(DEFINITE, IN_VIDEO), rest) or "please" in phrase.text
+    return _starts(SEARCHING, words) or (is_alive and _starts(HANDLING, words))
 
 
 def _commands(phrase: Phrase) -> Iterator[str]:

@@ -230,7 +230,10 @@ def clip_features(
     elif isinstance(source, Tensor | np.ndarray) and source.ndim != 4:
         features = source  # type: ignore[assignment]
     elif extractor is None:
-        raise InputError("this model's features came from elsewhere, so it cannot read a video: give it such features")
+        raise InputError(
+            "this model cannot read a video, because `predict.py extract` did not make the features that it "
+            "was trained on: give it features from the same source as those"
+        )
     else:
         video = open_timed(source) if duration is None else _lasting(open_video(source), duration)
         features, duration = Extractor.from_description(extractor)(video), video.duration

@@ -58,7 +58,7 @@ class RunFolder:
         before = recorded_settings(self.path)
         for name, value in json.loads(_as_json(values)).items():
             if name not in MAY_CHANGE and before.get(name, value) != value:
-                change = f"its {name} was {before[name]!r:.60}, and is now {value!r:.60}"
+                change = f"{name} has changed from {before[name]!r:.60} to {value!r:.60}"
                 if name == "labels":
                     change = "its labels have changed since it started"
                 raise InputError(f"cannot resume {self.path}: {change}. Undo that, or start a run in another --out")

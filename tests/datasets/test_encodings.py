@@ -141,3 +141,7 @@ def test_a_label_is_turned_upright_as_its_frame_is(tmp_path, orientation, turns)
     (video,) = split.videos
     assert video.video.size == (H, W)
     assert np.array_equal(video.masks(video.objects, [0])[0, 0], next(video.video.frames())[..., 0] == 255)
+
+    save(tmp_path / "labels" / "clip" / "0.png", palette_image(np.rot90(corner, turns).astype(np.uint8)))
+    with pytest.raises(InputError, match="has an EXIF rotation and"):  # without its tag, the label may be either way up
+        read_split(tmp_path)

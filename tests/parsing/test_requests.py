@@ -54,6 +54,11 @@ REWORDED = {
     "Which goat(s) jumped?": "the goat jumped",
     "Which of the dogs is running?": "one of the dogs is running",
     "Which ball does the boy kick?": "the ball that the boy kick",
+    "Locate a red car": "a red car",
+    "Find two dogs": "two dogs",
+    "What is the man holding?": "the object that the man is holding",
+    "Who is the dog chasing?": "the person that the dog is chasing",
+    "Who is the tall man waving?": "the tall man waving",
     "Who opens the door?": "the person opens the door",
     "What is moving left?": "the object is moving left",
     "When does the man sit down?": "the man sit down",
@@ -66,7 +71,8 @@ REWORDED = {
 }
 NO_REQUESTS = [
     "take out the knife",
-    "find a knife",
+    "select a knife",
+    "find a knife and cut the leek",
     "select a carrot",
     "get a plate",
     "Locate the knife and place it on the counter.",

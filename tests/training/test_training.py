@@ -137,7 +137,7 @@ def test_a_folder_in_use_is_never_overwritten_and_resumes_only_with_its_own_sett
     run().create({})
     with pytest.raises(InputError, match="holds a run"):
         run()
-    with pytest.raises(InputError, match="its seed was 0, and is now 1"):
+    with pytest.raises(InputError, match="seed has changed from 0 to 1"):
         run(resume=True, seed=1)
     with pytest.raises(InputError, match="not empty"):
         run(resume=True, out=tmp_path)

@@ -11,7 +11,7 @@ import numpy as np
 from pr_support.datasets.json_files import is_finite, read_json
 from pr_support.datasets.masks import StoredMasks
 from pr_support.datasets.rvos.image_masks import Encoding, FrameImages, find_encoding, survey
-from pr_support.datasets.rvos.label_images import COLOUR, colour_values
+from pr_support.datasets.rvos.label_images import COLOUR, check_turned_alike, colour_values
 from pr_support.datasets.rvos.run_lengths import TrackMasks, run_lengths
 from pr_support.datasets.tables import read_lines
 from pr_support.errors import InputError
@@ -54,7 +54,8 @@ def read_video_labels(path: Path, video: Video) -> Labels:
     else:
         labels = read_images(path, video)
     if not labels.frames:
-        raise InputError(f"{path} holds no masks or polygons that can be read (boxes are not enough): {FORMAT_ADVICE}")
+        unread = "boxes are not enough, and GIF and .npy files are not read"
+        raise InputError(f"{path} holds no masks or polygons that can be read ({unread}): {FORMAT_ADVICE}")
     return labels
 
 
@@ -67,7 +68,9 @@ def match_frames(names: Iterable[str], video: Video, source: Path) -> list[int]:
         frame = index.get(stem) if isinstance(video, FrameFiles) else frame_number(stem, video, f"{source}: {name}")
         if frame is None or frame >= len(video):
             first, last = video.frame_names[0], video.frame_names[-1]
-            raise InputError(f"{source}: {name} matches no frame of the video, which runs from {first} to {last}")
+            raise InputError(
+                f"{source}: {name} matches no frame of the video, whose frames are named {first} to {last}"
+            )
         if frame in frames:
             raise InputError(f"{source}: both {frames[frame]} and {name} label frame {video.frame_names[frame]}")
         frames[frame] = name
@@ -84,6 +87,9 @@ def frame_number(stem: str, video: Video, where: str) -> int:
 
 def by_frame(images: Sequence[Path], video: Video, source: Path) -> dict[int, str]:
     frames = match_frames([str(image.relative_to(source)) for image in images], video, source)
+    if isinstance(video, FrameFiles):
+        for frame, image in zip(frames, images):
+            check_turned_alike(image, video.paths[frame])
     return dict(sorted(zip(frames, map(str, images))))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ImageOps
+from PIL import ExifTags, ImageOps
 
 from pr_support.errors import InputError
 from pr_support.video.images import Size, expect_size, open_image
@@ -55,6 +55,17 @@ def read_picture(path: str | Path, size: Size | None = None) -> Picture:
     if levels.dtype.kind == "f" and (levels % 1).any():
         raise InputError(f"{path} holds fractions: save masks as whole numbers")
     return Picture(levels, None, lossy)
+
+
+def check_turned_alike(mask: Path, frame: str) -> None:
+    """Some tools show a photo upright, and others as it is stored. A mask of the stored size may be of either."""
+    with open_image(frame) as photo, open_image(mask) as label:
+        turned = ["exif" in x.info and x.getexif().get(ExifTags.Base.Orientation, 1) > 1 for x in (photo, label)]
+        if turned == [True, False] and photo.size == label.size:
+            raise InputError(
+                f"{frame} has an EXIF rotation and {mask} has none, so they may not line up: save the frames as they "
+                "were shown while labelling, without that tag"
+            )
 
 
 def read_labels(path: str | Path, size: Size | None = None) -> np.ndarray:

@@ -49,5 +49,5 @@ def _strips(video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None
 
     if predicted is not None:
         yield f"{video.name}, predicted: {expression.text}", [image(k, predicted[k][[index]]) for k in frames]
-    title = f"{video.name}, object {' + '.join(expression.objects) or 'none'}: {expression.text}"
+    title = f"{video.name}, labelled object {' + '.join(expression.objects) or 'none'}: {expression.text}"
     yield title, [image(k, video.masks(expression.objects, [k])[:, 0]) for k in frames]
