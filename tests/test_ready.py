@@ -104,6 +104,22 @@ def test_the_shipped_model_is_small_and_names_its_frozen_networks(shipped):
     assert json.loads((folder / "config.json").read_text())["detector"] == shipped.config.detector == detr.NAME
 
 
+@pytest.mark.parametrize(
+    ("routes", "text", "meant"),
+    [
+        ([[0.2], [0.5], [0.8]], "the leftmost goat", [0]),
+        ([[0.15], [0.4], [0.6], [0.85]], "the second goat from the right", [2]),
+        ([[0.3, 0.7], [0.7, 0.3]], "a tram travelling to the left", [1]),
+        ([[0.5, 0.2, 0.5], [0.5, 0.8, 0.5], [0.8, 0.2]], "the goat that walks right and then walks left", [1]),
+        ([[0.5, 0.2, 0.5], [0.5, 0.8, 0.5], [0.8, 0.2]], "the goat that walks left and then walks right", [0]),
+        ([[0.2], [0.3, 0.7], [0.8]], "the parked cars", [0, 2]),
+        ([[0.3], [0.7]], "both goats", [0, 1]),
+    ],
+)
+def test_the_shipped_model_reads_place_order_and_number(shipped, routes, text, meant):
+    assert np.flatnonzero(shipped.refer(walks(*routes), [text])[0] > 0.5).tolist() == meant
+
+
 def test_refer_ignores_the_order_of_tracks_and_crosses_gaps(shipped):
     boxes, texts = walks([0.3, 0.7], [0.7, 0.3], [0.5]), ["the one going left", "the one that stands still"]
     chances = shipped.refer(boxes, texts)

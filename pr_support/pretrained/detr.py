@@ -13,6 +13,7 @@ from pr_support.pretrained.frozen import as_input, load_frozen
 NAME = "facebook/detr-resnet-50"
 PIXELS = 480 * 854  # every frame is resized to this area: 480p is the least that DETR was trained on
 KEPT = 24  # of its 100 boxes
+SLIVER = 0.02  # of the frame. In an empty scene DETR draws unsure boxes thinner than this along the edges.
 SAME_THING = 0.75  # the overlap from which two boxes are one
 
 
@@ -36,5 +37,7 @@ def detect(name: str, frame: Tensor) -> tuple[Tensor, Tensor]:
     queries = network.model(as_input(frame, (round(h * scale), round(w * scale)), network)).last_hidden_state[0].float()
     boxes = box_convert(network.bbox_predictor(queries).sigmoid().cpu(), "cxcywh", "xyxy").clamp(0, 1)
     chances = 1 - network.class_labels_classifier(queries).softmax(-1)[:, -1].cpu()  # the last class is "no object"
-    kept = nms(boxes, chances, SAME_THING)[:KEPT]
+    is_sliver = (boxes[:, 2:] - boxes[:, :2]).amin(-1) < SLIVER
+    kept = nms(boxes, chances, SAME_THING)
+    kept = kept[(~is_sliver | (chances > 0.5))[kept]][:KEPT]
     return boxes[kept], chances[kept]

@@ -18,7 +18,8 @@ from pr_support.errors import InputError
 from pr_support.tracking.assignment import assign
 
 SURE, UNSURE = 0.7, 0.05  # chances at which a box starts a track. DETR is unsure of what it has no name for.
-LONGEST_GAP = 5  # key frames for which a track may go unseen: a second behind a tree
+LONGEST_GAP = 5  # key frames for which a track may go unseen, or faintly seen: a second behind a tree
+FAINT = 0.2  # of a track's best chance. Without a limit, a chain of faint boxes would lead on to another object.
 LEAST_LIKENESS = 0.1  # below this, a box does not continue a track
 # What a link costs: for each box's width off course, e-fold change of a side, unit of colour, and frame unseen.
 OFF_COURSE, RESIZED, RECOLOURED, UNSEEN = 0.8, 0.7, 3.0, 0.15
@@ -61,11 +62,13 @@ class Track:
 
     def __init__(self, t: int, found: Detections, d: int) -> None:
         self.seen = {t: d}  # which detection it is, in each frame that has one
+        self.best = 0.0
         self.grow_from(t, found)
 
     def grow_from(self, t: int, found: Detections) -> None:
         box, self.sureness, self.colours = (part[self.seen[t]] for part in found)
         self.end, self.box, self.velocity = t, centred(box), torch.zeros(2)
+        self.best, self.last_clear = max(self.best, float(self.sureness)), t
 
     def take(self, t: int, found: Detections, d: int) -> None:
         box = centred(found.boxes[d])
@@ -73,6 +76,9 @@ class Track:
         self.colours = F.normalize(self.colours + found.colours[d], dim=0)
         self.sureness = self.sureness.lerp(found.chances[d], 0.3)
         self.seen[t], self.end, self.box = d, t, box
+        self.best = max(self.best, float(found.chances[d]))
+        if found.chances[d] > FAINT * self.best:
+            self.last_clear = t
 
 
 def likeness(tracks: Sequence[Track], t: int, found: Detections, camera: Tensor) -> Tensor:
@@ -113,13 +119,13 @@ def sweep(detections: Sequence[Detections], free: list[Tensor], camera: Tensor, 
         starts = free[t] & (found.chances >= least)
         starting[t] = [Track(t, found, d) for d in starts.nonzero()[:, 0].tolist()]
         free[t] &= ~starts
-        growing = [track for track in growing + starting[t] if t - track.end < LONGEST_GAP]
+        growing = [track for track in growing + starting[t] if t - track.last_clear < LONGEST_GAP]
     growing = []
     for t, found in reversed(list(enumerate(detections))):
         extend(growing, t, found, free[t], camera)
         for track in starting[t]:
             track.grow_from(t, found)
-        growing = [track for track in growing + starting[t] if track.end - t < LONGEST_GAP]
+        growing = [track for track in growing + starting[t] if track.last_clear - t < LONGEST_GAP]
     return [track for tracks in starting for track in tracks]
 
 

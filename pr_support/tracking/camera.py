@@ -6,6 +6,7 @@ from torch import Tensor
 
 SIDE = 192  # frames are compared as grey squares of this side
 FINEST = 0.2  # cycles a pixel: finer detail is mostly noise and blur
+AT_REST = 2.0  # by which rest is preferred, so that a shadow that crosses a bare floor does not move the camera
 LEAST_PEAK = 8.0  # standard deviations; below that two frames share no background, as at a cut
 
 
@@ -28,7 +29,9 @@ def shift(before: Tensor, after: Tensor) -> Tensor:
     match = torch.fft.fftshift(torch.fft.irfft2(weights * cross / (cross.abs() + 1e-6)))
     if match.max() <= LEAST_PEAK * match.std():
         return torch.zeros(2)
-    row, column = torch.unravel_index(match.argmax(), match.shape)
+    favoured = match.clone()
+    favoured[SIDE // 2, SIDE // 2] *= AT_REST
+    row, column = torch.unravel_index(favoured.argmax(), match.shape)
     near = torch.arange(-1, 2)
     peak = match[(row + near[:, None]) % SIDE, (column + near) % SIDE].clamp(min=0)
     x, y = column + peak.sum(0) @ near.float() / peak.sum(), row + peak.sum(1) @ near.float() / peak.sum()

@@ -36,6 +36,11 @@ def test_a_track_grows_backwards_into_frames_where_the_detector_was_unsure():
     assert track == pytest.approx([0.5] * 5)
 
 
+def test_faint_boxes_do_not_join_two_objects_that_pass_the_same_place():
+    frames = [seen((0.5, chance)) for chance in [0.9] * 3 + [0.03] * 20 + [0.9] * 3]
+    assert np.isfinite(middles(frames)).sum(0)[[0, 13, 25]].tolist() == [1, 0, 1]
+
+
 def test_things_at_rest_are_followed_through_a_jerk_of_the_camera():
     shifts = torch.tensor([[0, 0], [0, 0], [0.25, 0], [0.25, 0]])
     tracks = middles([seen((0.2 + x, 0.9), (0.45 + x, 0.9)) for x in shifts[:, 0].tolist()], shifts)

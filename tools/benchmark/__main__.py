@@ -50,8 +50,8 @@ class Options:
     """Real masks for J and F, in a folder of PNGs for each video."""
     davis: Path | None = None
     """DAVIS 2016, for `ready`."""
-    baseline_frames: int = 10
-    """How many frames SAM 2's video predictor gets in `ready`."""
+    baseline_frames: int = 8
+    """How many frames SAM 2's video predictor gets in `ready`. Its memory is full at the eighth."""
 
 
 def time_refiner(b: int = 16, t: int = 64, n: int = 20, dim: int = 256, p: int = 7) -> Iterator[Ratio]:

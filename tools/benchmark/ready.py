@@ -1,10 +1,12 @@
 """ready-rvos beside transformers' SAM 2.1 video predictor, which has the same weights and is given the true first box.
 
-Both start from decoded frames, with their networks loaded and at the same precision, and end with full-size masks.
+Both start from decoded frames, with their networks loaded, and end with full-size masks. On a CPU, the times are
+CPU-seconds.
 """
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ from PIL import Image
 from torchvision.ops import masks_to_boxes
 
 from planner_refiner import load
+from pr_support.devices import default_device
 from pr_support.errors import InputError
 from pr_support.metrics import j_and_f
-from pr_support.pretrained.frozen import as_input, load_frozen
+from pr_support.pretrained.frozen import as_input, precision
+from pr_support.pretrained.hub import load_whole
 from pr_support.video import open_video
 from pr_support.video.key_frames import as_tensor
 from tools.benchmark.timing import Ratio, timed
@@ -53,27 +57,30 @@ def predict_video(network: Any, frames: np.ndarray, boxes: torch.Tensor) -> Iter
 
 
 def time_ready(davis: Path, baseline_frames: int) -> Iterator[object]:
-    """Ours on the whole video. The predictor is so slow that it gets the first frames only, which flatters it."""
+    """Ours on the whole video. The predictor gets the first frames, and is timed on the last, as its memory fills."""
     from transformers import Sam2VideoModel
 
-    video = open_video(davis / "JPEGImages/480p" / VIDEO)
+    video, labels = open_video(davis / "JPEGImages/480p" / VIDEO), davis / "Annotations/480p" / VIDEO
     if not 1 <= baseline_frames <= len(video):
         raise InputError(f"--baseline-frames must be from 1 to {len(video)}")
-    frames, labels = np.stack(list(video.frames())), davis / "Annotations/480p" / VIDEO
+    frames = np.stack(list(video.frames()))
     truth = np.stack([Image.open(labels / f"{name}.png").convert("L") for name in video.frame_names]) > 0
-    model, clock = load("ready-rvos"), time.perf_counter if torch.cuda.is_available() else time.process_time
-    network = load_frozen(Sam2VideoModel, model.config.cutter)
-    list(model.segment(frames[:1], TEXTS))  # loads the networks
+    model, device = load("ready-rvos"), default_device()
+    clock = time.perf_counter if device.type == "cuda" else time.process_time
+    model.segment(frames[:1], TEXTS[:1], one_target=True)[0]  # loads the networks
 
     def quality(masks: list[np.ndarray]) -> str:
-        return f"{100 * np.mean([j_and_f(own[0], true) for own, true in zip(masks, truth)]):.1f}"
+        return f"{100 * np.mean([j_and_f(own[0], true) for own, true in zip(masks, truth[:baseline_frames])]):.1f}"
 
-    first_box = masks_to_boxes(torch.from_numpy(truth[:1]))
-    for count in (1, len(TEXTS)):
-        ours, masks = timed(lambda n=count: list(model.segment(frames, TEXTS[:n], FPS)), clock=clock)
-        boxes = first_box.expand(count, -1)  # its cost does not depend on where an object is
-        theirs, expected = timed(lambda b=boxes: list(predict_video(network, frames[:baseline_frames], b)), clock=clock)
-        yield Ratio(
-            f"{count} text(s), for each frame, in {network.dtype}", ours / len(frames), theirs / baseline_frames
-        )
-        yield f"  J&F of the first text on those frames: {quality(masks[:baseline_frames])} against {quality(expected)}"
+    def segment(count: int) -> list[np.ndarray]:
+        return list(model.segment(frames, TEXTS[:count], FPS))
+
+    ours = {count: timed(partial(segment, count), clock=clock) for count in (1, len(TEXTS))}
+    first_box = masks_to_boxes(torch.from_numpy(truth[:1]))  # for every object: its cost does not depend on the box
+    for count, dtype in dict.fromkeys([(1, torch.float32), (1, precision(device)), (len(TEXTS), torch.float32)]):
+        network = load_whole(Sam2VideoModel, model.config.cutter, dtype=dtype).to(device)
+        stream = predict_video(network, frames[:baseline_frames], first_box.expand(count, -1))
+        times, expected = zip(*(timed(partial(next, stream), clock=clock) for _ in range(baseline_frames)))
+        seconds, masks = ours[count]
+        yield Ratio(f"a frame for {count} text(s), beside the predictor in {dtype}", seconds / len(frames), times[-1])
+        yield f"  J&F of the first text on the predictor's frames: {quality(masks)} against {quality(list(expected))}"
