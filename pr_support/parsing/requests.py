@@ -191,7 +191,7 @@ def _is_for_the_viewer(words: str, rest: str, sentence: Tree) -> bool:
     tags = _tags(rest, sentence)
     head = next((word for word, tag in zip(rest.split(), tags) if tag in NOUNS), "")
     is_alive = _starts(PERSON, head + " ") or bool(re.search(ACTING_NOUN, " ".join(tags)))
-    if _starts("select |pick out ", words):
+    if _starts(_word("select|pick out|looking for|searching for"), words):
         return is_alive or _starts(_any(DEFINITE, IN_VIDEO), rest) or "please" in phrase.text
     return _starts(SEARCHING, words) or (is_alive and _starts(HANDLING, words))
 

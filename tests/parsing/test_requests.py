@@ -72,6 +72,7 @@ REWORDED = {
 NO_REQUESTS = [
     "take out the knife",
     "select a knife",
+    "looking for a towel",
     "find a knife and cut the leek",
     "select a carrot",
     "get a plate",
