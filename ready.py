@@ -28,13 +28,15 @@ from pr_support.devices import inference, send
 from pr_support.parsing.subjects import subject_and_rest
 from pr_support.pretrained import detr, sam2, siglip
 from pr_support.pretrained.text_cache import as_texts
-from pr_support.pretrained.things import Things, find_things
+from pr_support.pretrained.things import Things, find_things, fit_to_text
 from pr_support.tracking.boxes import BoxTracks, own_tracks
-from pr_support.tracking.cues import CUES, FIT_SCALE, USUAL_FIT, Cues, plain_scores
+from pr_support.tracking.cues import CUES, USUAL_FIT, Cues, plain_scores
 from pr_support.training import model_files
 from pr_support.video import VideoSource, open_video
 from pr_support.video.key_frames import KeyFrames
 from pr_support.video.lazy_masks import BoxMasks, Found
+
+LENIENCE = 0.5  # a group's members should share its query equally, and do not quite: a quarter of the most is enough
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class ReadyRVOS(PlannerRefiner):
         is_one, are_several = rearrange(referred.logits[-1].float().sigmoid(), "b q -> q b 1")
         alone, in_group = rearrange(referred.track_logits[-1].float().softmax(-1), "b q n -> q b n")
         alone = alone.scatter(-1, alone.argmax(-1, keepdim=True), 1.0)
-        in_group = in_group / in_group.amax(-1, keepdim=True)  # a group's members share its query equally
+        in_group = (in_group / in_group.amax(-1, keepdim=True)) ** LENIENCE
         return (is_one * alone + are_several * in_group).clamp(max=1)
 
     def chances(self, cues: Tensor, texts: Sequence[str]) -> Tensor:
@@ -142,7 +144,8 @@ class ReadyRVOS(PlannerRefiner):
 
     def candidates(self, frames: KeyFrames, things: Things, phrases: Tensor) -> Candidates:
         """The tracks that best fit one text's [3, c] phrases."""
-        fits, (boxes, chances, camera) = FIT_SCALE * (things.looks @ phrases.T).numpy(), things.tracks
+        fits = fit_to_text(self.config.detector, self.config.matcher, things, phrases)
+        boxes, chances, camera = things.tracks
         best = np.sort(np.argsort(-plain_scores(things.tracks, fits))[: self.config.tracks])
         cues = Cues(BoxTracks(boxes[:, best], chances[:, best], camera), frames.times.numpy() / self.config.fps)
         return Candidates(boxes[:, best], torch.from_numpy(cues(fits[best]))[None])

@@ -19,7 +19,9 @@ from pr_support.datasets.referrals import batches
 from pr_support.datasets.wordings import descriptions
 from pr_support.errors import InputError
 from pr_support.parsing.subjects import subject_and_rest
-from pr_support.pretrained import detr, sam2
+from pr_support.pretrained import detr, sam2, things
+from pr_support.tracking.boxes import BoxTracks
+from pr_support.tracking.cues import USUAL_FIT
 from pr_support.training.model_files import SHIPPED
 from pr_support.video import open_video
 from ready import ReadyConfig, ReadyRVOS
@@ -56,9 +58,18 @@ def test_every_frame_gets_masks_and_a_texts_do_not_depend_on_the_others(tiny):
 
 
 def test_a_video_in_which_nothing_is_detected_has_empty_masks(tiny, monkeypatch):
-    monkeypatch.setattr(detr, "detect", lambda *_: (torch.tensor([[0.1, 0.1, 0.5, 0.5]]), torch.tensor([0.001])))
+    monkeypatch.setattr(detr, "detect", lambda *_: (torch.tensor([[0.1, 0.1, 0.5, 0.5]]), torch.tensor([[0.001, 0]])))
     masks = tiny.segment(FRAMES, TEXTS, one_target=True)
     assert len(masks) == 3 and not np.any(list(masks)) and masks.found[0].confidence == 0
+
+
+def test_the_detectors_class_decides_between_crops_that_fit_a_subject_alike(monkeypatch):
+    person, dog, vague = torch.eye(3)
+    monkeypatch.setattr(things, "_class_names", lambda *_: ([0, 1], torch.stack([person, dog])))
+    tracks = BoxTracks(torch.from_numpy(walks([0.2], [0.8])).float(), torch.ones(13, 2), torch.zeros(13, 2))
+    both = things.Things(tracks, looks=torch.stack([vague, vague]), classes=torch.eye(2))
+    fits = things.fit_to_text("", "", both, torch.stack([person, person, vague]))
+    assert fits[:, 1] == pytest.approx([USUAL_FIT, -things.OTHER_KIND], abs=1e-3) and fits[0, 2] == fits[1, 2]
 
 
 def test_a_tiny_box_is_cut_out_of_its_own_surroundings(tiny):

@@ -1,4 +1,4 @@
-"""DETR, frozen: a box around each thing in a frame. Its classes go unused, since it boxes more than it can name."""
+"""DETR, frozen: a box around each thing in a frame. It boxes more things than it can name."""
 
 from functools import cache
 from typing import Any
@@ -28,16 +28,23 @@ def load(name: str) -> Any:
     return network
 
 
+def class_names(name: str) -> list[str]:
+    """COCO's numbering has gaps, which are named N/A."""
+    config = load(name).config
+    return [config.id2label[number] for number in range(config.num_labels)]
+
+
 @torch.no_grad()
 @full_precision()
 def detect(name: str, frame: Tensor) -> tuple[Tensor, Tensor]:
-    """A uint8 [3, h, w] frame's surest distinct boxes, [d, 4] from 0 to 1, and the chances that they hold objects."""
+    """A uint8 [3, h, w] frame's surest distinct boxes, [d, 4] from 0 to 1, and their [d, classes] chances."""
     network, (_, h, w) = load(name), frame.shape
     scale = (PIXELS / (h * w)) ** 0.5
     queries = network.model(as_input(frame, (round(h * scale), round(w * scale)), network)).last_hidden_state[0].float()
     boxes = box_convert(network.bbox_predictor(queries).sigmoid().cpu(), "cxcywh", "xyxy").clamp(0, 1)
-    chances = 1 - network.class_labels_classifier(queries).softmax(-1)[:, -1].cpu()  # the last class is "no object"
+    classes = network.class_labels_classifier(queries).softmax(-1)[:, :-1].cpu()  # the last class is "no object"
+    chances = classes.sum(-1)
     is_sliver = (boxes[:, 2:] - boxes[:, :2]).amin(-1) < SLIVER
     kept = nms(boxes, chances, SAME_THING)
     kept = kept[(~is_sliver | (chances > 0.5))[kept]][:KEPT]
-    return boxes[kept], chances[kept]
+    return boxes[kept], classes[kept]

@@ -29,7 +29,7 @@ from tools.benchmark.timing import Ratio, timed
 FPS = 24
 VIDEO = "car-roundabout"  # of DAVIS 2016. The first text means its labelled object.
 TEXTS = [
-    "the car that is driving round the roundabout",
+    "the car that drives to the right",
     "the parked cars",
     "the leftmost car",
     "the rightmost car",
