@@ -77,7 +77,7 @@ def print_table(options: Options) -> None:
         raise InputError("--models takes ready-rvos, and folders that tools.train_ready wrote")
     print("| | " + " | ".join([*options.models, PLAIN]) + " |\n|" + "---|" * (len(models) + 2))
     for folder, split in [(folder, read_split(folder)) for folder in options.splits]:
-        scores = defaultdict(list)
+        scores = defaultdict[int, list[ExpressionScore]](list)
         for video in tqdm(split.videos, desc=folder.name, leave=False, disable=None):
             for column, own in enumerate(score_choices(models, video)):
                 scores[column] += own

@@ -75,7 +75,7 @@ def train(model: ReadyRVOS, said: Sequence[Description], iterations: int, seed: 
         optimiser.set_rate(LEARNING_RATE * min(done / WARM_UP, 1, (1 - done) / COOL_DOWN))
         with parametrize.cached():
             losses = model(batch)
-        sum(term.mean() for term in losses.values()).backward()
+        torch.stack(list(losses.values())).sum(0).mean().backward()
         clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         optimiser.zero_grad()

@@ -1,6 +1,6 @@
 """Generated training data for the ready model: a scene, a text that is true of it, and how SigLIP might score the two.
 
-The fits imitate what SigLIP gave on real crops. docs/ready.md says which.
+The spreads of the imitated fits were set by eye from SigLIP's scores on real crops: docs/ready.md says which.
 """
 
 import random

@@ -64,7 +64,7 @@ def time_ready(davis: Path, baseline_frames: int) -> Iterator[object]:
     if not 1 <= baseline_frames <= len(video):
         raise InputError(f"--baseline-frames must be from 1 to {len(video)}")
     frames = np.stack(list(video.frames()))
-    truth = np.stack([Image.open(labels / f"{name}.png").convert("L") for name in video.frame_names]) > 0
+    truth = np.array([Image.open(labels / f"{name}.png").convert("L") for name in video.frame_names]) > 0
     model, device = load("ready-rvos"), default_device()
     clock = time.perf_counter if device.type == "cuda" else time.process_time
     model.segment(frames[:1], TEXTS[:1], one_target=True)[0]  # loads the networks
