@@ -23,6 +23,7 @@ from pr_support.video import VideoSource
 from pr_support.video.key_frames import KeyFrames
 from pr_support.video.lazy_masks import Masks
 from ready import ReadyRVOS
+from ready_spans import ReadyVTG
 from refiner import GuidedAttention
 
 MAX_STEPS, MAX_FRAMES, FRAMES_SHOWN, TRACKS_SHOWN = 16, 300, 5, 8
@@ -108,9 +109,22 @@ def thumbnails(masks: Masks, keys: list[int]) -> np.ndarray:
     return np.stack([frame[:, ::stride, ::stride] for frame in masks.at(masks.frames.indices[keys].tolist())])
 
 
-def explain_spans(model: VTG, source: Any, text: str, path: Path, duration: float | None = None) -> None:
+def explain_spans(model: VTG | ReadyVTG, source: Any, text: str, path: Path, duration: float | None = None) -> None:
+    model.remember([text])
     features, duration = model.features(source, duration)
     with inference(model):
-        steps, answers = trace(model, model.watch(features, duration), model.read([text]), text)
+        if isinstance(model, ReadyVTG):
+            clips, language = model.overview(features, text)
+        else:
+            clips, language = model.watch(features, duration), model.read([text])
+        steps, answers = trace(model, clips, language, text)
+    spans = model.head.segments.spans.cpu().numpy()
     scores = [logits[0].float().sigmoid().cpu().numpy() for logits in answers]
-    draw_span_steps(text, steps, [Timeline(text, duration, model.spans.cpu().numpy(), own) for own in scores], path)
+    draw_span_steps(text, steps, [Timeline(text, duration, spans, own) for own in scores], path)
+
+
+def timelines(model: VTG | ReadyVTG, features: Tensor, duration: float, texts: list[str]) -> list[Timeline]:
+    """The final scores alone."""
+    spans = model.candidates(len(features)) if isinstance(model, ReadyVTG) else model.spans.cpu()
+    scores = model.score_spans(features, duration, texts).cpu().numpy()
+    return [Timeline(text, duration, spans.numpy(), own) for text, own in zip(texts, scores)]

@@ -315,11 +315,14 @@ class VTG(PlannerRefiner):
 
 
 def load(folder: str | Path, task: str | None = None) -> Any:
-    """The model that a training run saved, or "ready-rvos", on the GPU if there is one. `task` insists on a task."""
+    """A training run's model, "ready-rvos" or "ready-vtg", on the GPU if there is one. `task` insists on a task."""
     saved = model_files.Saved(Path(folder), task)
-    if saved.is_ready:
+    if saved.is_ready and saved.task == "rvos":
         ready = import_module("ready")  # it is built on this file, and none of the paper's files depends on it
         model = ready.ReadyRVOS(saved.config(ready.ReadyConfig))
+    elif saved.is_ready:
+        ready = import_module("ready_spans")
+        model = ready.ReadyVTG(saved.config(ready.ReadyVTGConfig))
     elif saved.task == "rvos":
         model = RVOS(saved.config(RVOSConfig), saved.segmenter())
     else:

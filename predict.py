@@ -51,24 +51,27 @@ def arguments() -> argparse.ArgumentParser:
     sub.add_argument("--fps", type=float, help=fps)
     sub.add_argument("--threshold", type=float, help="the chance above which an object is taken, from 0 to 1")
 
-    sub = command(ground, "print each text's best spans, in seconds")
+    sub = command(ground, "print each text's best spans, in seconds", ready="ready-vtg")
     sub.add_argument("source", type=Path, metavar="VIDEO_OR_FEATURES")
     sub.add_argument("texts", nargs="+", metavar="TEXT")
     sub.add_argument("--video", help="which video, in a file or folder that holds the features of several")
     sub.add_argument("--duration", type=float, help=duration)
+    sub.add_argument("--fps", type=float, help=fps)
+    sub.add_argument("--json", dest="as_json", action="store_true", help="print JSON in place of lines")
     sub.add_argument("--top", type=int, default=5, help="spans for each text")
     sub.add_argument("--out", type=Path, help="a new .png file, for a picture of the scores along the timeline")
 
     sub = command(split, "predict a whole split, in its benchmark's submission format", ready="ready-rvos")
     sub.add_argument("split", type=Path, metavar="SPLIT", help="a split's folder (RVOS) or annotation file (VTG)")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
-    sub.add_argument("--features", type=Path, help="the videos' features (VTG)")
+    sub.add_argument("--features", type=Path, help="the videos' features (a VTG model that was trained on features)")
+    sub.add_argument("--videos", type=Path, help="the videos' folder (ready-vtg, the default for an annotation file)")
 
     sub = command(explain, "draw, step by step, the attention and the prediction so far", ready="ready-rvos")
     sub.add_argument("source", type=Path, metavar="VIDEO", help="a video or, for VTG, its features")
     sub.add_argument("text", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
-    sub.add_argument("--fps", type=float, help=f"{fps} (RVOS)")
+    sub.add_argument("--fps", type=float, help=fps)
     sub.add_argument("--duration", type=float, help=f"{duration} (VTG)")
 
     sub = command(extract, "make features for train_vtg.py from videos", model=False)
@@ -131,28 +134,57 @@ def with_threshold(model: "RVOS", threshold: float | None) -> "RVOS":
 
 
 def ground(
-    model: "VTG", source: Path, texts: list[str], video: str | None, duration: float | None, top: int, out: Path | None
+    model: "VTG",
+    source: Path,
+    texts: list[str],
+    video: str | None,
+    duration: float | None,
+    fps: float | None,
+    as_json: bool,
+    top: int,
+    out: Path | None,
 ) -> None:
     if out is not None and (out.exists() or out.suffix.lower() != ".png"):
         raise InputError(f"{out} {'already exists' if out.exists() else 'is no .png'}: --out names a new .png file")
-    features, duration = model.features(source, duration, video)
-    scores = model.score_spans(features, duration, texts)
-    for text, spans in zip(texts, model.rank(scores, duration, top)):
-        print(" ".join(text.split()))
-        for span in spans:
-            print(f"  {span.start:7.2f} s to {span.end:7.2f} s   score {span.score:.3f}")
+    if not 1 <= top <= 1000:
+        raise InputError(f"--top must be from 1 to 1,000, not {top}")
+    model.remember(texts)  # a text that cannot be read should stop the command before a long video is
+    features, duration = model.features(at_rate(source, fps), duration, video)
+    threshold = getattr(model.config, "threshold", None)  # only a ready model has met texts that fit nowhere
+    answers = []
+    for text, spans in zip(texts, model.ground(features, texts, duration, top)):
+        fits = None if threshold is None else spans[0].score >= threshold
+        answers.append({"text": text, "fits": fits, "spans": [span._asdict() for span in spans]})
+        if not as_json:
+            print(" ".join(text.split()), *(["(even the best span does not fit)"] if fits is False else []))
+            print(*(f"  {start:7.2f} s to {end:7.2f} s   score {score:.3f}" for start, end, score in spans), sep="\n")
+    if as_json:
+        print(json.dumps(answers, indent=1))
     if out is not None:
-        from pr_support.drawing.charts import Timeline, draw_timelines
+        from explain import timelines
+        from pr_support.drawing.charts import draw_timelines
 
-        rows = zip(texts, scores.cpu().numpy())
-        draw_timelines([Timeline(text, duration, model.spans.cpu().numpy(), row) for text, row in rows], out)
+        draw_timelines(timelines(model, features, duration, texts), out)
 
 
-def split(model: Any, split: Path, out: Path, features: Path | None) -> None:
-    if hasattr(model, "segment") == (features is not None):
-        raise InputError("--features goes with a model that grounds texts in time (VTG), and only with one")
+def at_rate(source: Path, fps: float | None) -> Any:
+    """Without --fps the path stays unopened, because it may hold features."""
+    from pr_support.video import open_video
+
+    return source if fps is None else open_video(source, fps)
+
+
+def split(model: Any, split: Path, out: Path, features: Path | None, videos: Path | None) -> None:
+    segments, reads_features = hasattr(model, "segment"), hasattr(model.config, "feature_shape")
+    if reads_features != (features is not None):
+        raise InputError("--features goes with a VTG model that was trained on features, and only with one")
+    if videos and (segments or reads_features):
+        raise InputError("--videos goes with ready-vtg, or a model that was fine-tuned from it")
     with whole(out) as draft:
-        written = ground_split(model, split, draft, features) if features else segment_split(model, split, draft)
+        if segments:
+            written = segment_split(model, split, draft)
+        else:
+            written = ground_split(model, split, draft, features, videos)
     print(f"wrote {out / written.name}")
 
 
@@ -176,23 +208,26 @@ def segment_split(model: "RVOS", folder: Path, out: Path) -> Path:
         return write_submission(out, data, segment_one)
 
 
-def ground_split(model: "VTG", annotations: Path, out: Path, features: Path) -> Path:
+def ground_split(model: "VTG", annotations: Path, out: Path, features: Path | None, folder: Path | None) -> Path:
     from tqdm import tqdm
 
     from pr_support.datasets.splits import texts_of
     from pr_support.datasets.vtg import read_annotations
     from pr_support.features import Features
     from pr_support.pretrained.extraction import check_extractor
+    from pr_support.pretrained.frame_vectors import VideoFolder
     from pr_support.span_files import write_predictions
 
-    stored = Features(features)
-    check_extractor(stored.extractor, model.config.extractor, features)
+    stored = Features(features) if features else VideoFolder(annotations, folder)
+    if features:
+        check_extractor(stored.extractor, model.config.extractor, features)
     videos, ranked = read_annotations(annotations, stored), dict[Any, Any]()
     for index, video in enumerate(tqdm(videos, desc="grounding", unit="video", disable=None)):
         if not index % VIDEOS_READ_AT_ONCE:
             model.known.clear()
             model.remember(texts_of(videos[index : index + VIDEOS_READ_AT_ONCE]))
-        spans = model.ground(stored[video.name], video.texts, video.duration, top=video.windows)
+        source = stored.open(video.name) if isinstance(stored, VideoFolder) else stored[video.name]
+        spans = model.ground(source, video.texts, video.duration, top=video.windows)
         ranked.update(zip((query.id for query in video.queries), spans))
     write_predictions(path := out / "predictions.jsonl", videos, ranked)
     return path
@@ -205,7 +240,7 @@ def explain(model: Any, source: Path, text: str, out: Path, fps: float | None, d
         if hasattr(model, "segment"):
             explain_masks(model, source, text, draft / "explain.png", fps)
         else:
-            explain_spans(model, source, text, draft / "explain.png", duration)
+            explain_spans(model, at_rate(source, fps), text, draft / "explain.png", duration)
     print(f"wrote {out / 'explain.png'}")
 
 
@@ -228,6 +263,8 @@ def dispatch() -> None:
     if "model" in options:
         from planner_refiner import load
 
+        if name == "split" and options["model"] == Path("ready-rvos") and options["split"].is_file():
+            options["model"] = "ready-vtg"
         options["model"] = load(options["model"], task={"segment": "rvos", "ground": "vtg"}.get(name))
     function(**options)
 

@@ -20,6 +20,7 @@ setup(
         "planner_refiner",
         "predict",
         "ready",
+        "ready_spans",
         "refiner",
         "score",
         "train_rvos",

@@ -94,7 +94,7 @@ def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
 
 def read_data(settings: RVOSSettings) -> Splits[MaskVideo]:
     if settings.data:
-        return rvos.read_splits(settings.data)
+        return rvos.read_splits(settings.data, held_out=settings.held_out)
     training = shapes.generate("train", 1200, takes=3).videos
     return Splits(training, shapes.generate("validation", 12).videos, shapes.generate("test", 100).videos)
 
@@ -135,10 +135,10 @@ def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo]
     if not run.settings.init:
         model.language.fit([model.known[text] for text in texts_of(splits.train)])
 
-    run.start(splits, labels, partial(rvos.preview, everything))
+    run.start(splits, labels, partial(rvos.preview, everything), partial(evaluate, model))
     train(model, batches, run, validate=partial(evaluate, model, splits.validation))
     draw = partial(rvos.preview, shown, predict=lambda video: model.segment(video.video, video.texts))
-    run.finish(model.save, partial(evaluate, model, splits.test), draw)
+    run.finish(model.save, draw)
 
 
 def run_training(settings: RVOSSettings) -> None:

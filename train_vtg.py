@@ -11,23 +11,27 @@ import torch
 from torch.nn.utils import clip_grad_norm_
 
 from backbones import pool_clips
-from planner_refiner import VTG, VTGConfig, load
+from explain import timelines
+from planner_refiner import VTG, Config, VTGConfig, load
 from pr_support import commands
 from pr_support.datasets import events, vtg
 from pr_support.datasets.splits import Splits, texts_of
 from pr_support.datasets.vtg import SpanVideo
 from pr_support.devices import choose_device, default_device, mixed_precision, recompute, to_device
-from pr_support.drawing.charts import Timeline, draw_timelines
+from pr_support.drawing.charts import draw_timelines
 from pr_support.errors import InputError
 from pr_support.features import Features
 from pr_support.pretrained.extraction import check_extractor
+from pr_support.pretrained.frame_vectors import VideoFolder, frame_vectors
 from pr_support.training import processes
 from pr_support.training.flags import read_flags
 from pr_support.training.loop import Run, Score
 from pr_support.training.optimisers import Optimiser
 from pr_support.training.settings import Settings, Switch
 from pr_support.training.span_batches import Rows, SpanBatches, Survey, survey
+from ready_spans import ReadyVTG, ReadyVTGConfig
 
+Model = VTG | ReadyVTG
 TIMELINES_DRAWN = 6
 
 
@@ -35,10 +39,11 @@ TIMELINES_DRAWN = 6
 class VTGSettings(Settings):
     """Train Planner-Refiner to find the span that a text describes. Add --preset to see another's defaults."""
 
-    preset: str  # toy, small or paper. By default toy, or small with --data.
+    preset: str  # toy, ready, small or paper. By default toy; ready with --data alone; small with --features.
+    videos: Path | None = None  # for ready: the videos' folder. By default the labels' folder, or videos/ in it.
     features: Path | None = None  # the videos' features: one HDF5 file, or a folder of .npy or .npz files
     fit_clips: Switch = False  # take fewer clips if the median video has fewer rows. Giving --clips turns it off.
-    model: VTGConfig
+    model: Config
 
 
 # An iteration takes `batch` videos, `micro_batch` at a time, and up to `texts` texts of each. The rate warms up
@@ -48,6 +53,10 @@ PRESETS = {settings.preset: settings for settings in [
     VTGSettings(
         preset="toy", iterations=600, learning_rate=3e-3, batch=12, texts=4, micro_batch=12,
         model=VTGConfig(clips=32, tokens=2, dim=48),
+    ),
+    VTGSettings(
+        preset="ready", iterations=100, epochs=3, learning_rate=1e-5, batch=4, texts=4, micro_batch=4,
+        init=Path("ready-vtg"), model=ReadyVTGConfig(),
     ),
     VTGSettings(
         preset="small", iterations=250, epochs=5, learning_rate=2e-3, batch=16, texts=4, micro_batch=16,
@@ -61,7 +70,7 @@ PRESETS = {settings.preset: settings for settings in [
 # fmt: on
 
 
-def train(model: VTG, batches: SpanBatches, run: Run, validate: Score | None = None) -> None:
+def train(model: Model, batches: SpanBatches, run: Run, validate: Score | None = None) -> None:
     """`run.iterations` sets each step's learning rate. Between steps it logs, validates and saves."""
     optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)  # AdamW, unless Muon is asked for
     shared = processes.shared(model)  # the model itself, unless torchrun started several processes
@@ -77,7 +86,7 @@ def train(model: VTG, batches: SpanBatches, run: Run, validate: Score | None = N
         optimiser.zero_grad()
 
 
-def evaluate(model: VTG, videos: Sequence[SpanVideo], features: Rows) -> dict[str, float]:
+def evaluate(model: Model, videos: Sequence[SpanVideo], features: Rows) -> dict[str, float]:
     def ground(video: SpanVideo) -> list:
         ranked = model.ground(features[video.name], video.texts, video.duration)
         return [(query.id, spans) for query, spans in zip(video.queries, ranked)]
@@ -85,31 +94,40 @@ def evaluate(model: VTG, videos: Sequence[SpanVideo], features: Rows) -> dict[st
     return vtg.score(videos, dict(processes.share_out(ground, videos))) if videos else {}
 
 
-def draw_predictions(model: VTG, videos: Sequence[SpanVideo], features: Rows, path: Path) -> None:
-    videos, timelines = videos[:TIMELINES_DRAWN], []
+def draw_predictions(model: Model, videos: Sequence[SpanVideo], features: Rows, path: Path) -> None:
+    videos, drawn = videos[:TIMELINES_DRAWN], []
     for video in videos:
         for query in video.queries[: TIMELINES_DRAWN // len(videos)]:
-            (scores,) = model.score_spans(torch.from_numpy(features[video.name]), video.duration, [query.text]).cpu()
-            timelines.append(
-                Timeline(query.text, video.duration, model.spans.cpu().numpy(), scores.numpy(), query.spans)
-            )
-    draw_timelines(timelines, path)
+            (timeline,) = timelines(model, torch.from_numpy(features[video.name]), video.duration, [query.text])
+            drawn.append(timeline._replace(truths=query.spans))
+    draw_timelines(drawn, path)
 
 
 def read_data(settings: VTGSettings) -> tuple[Splits[SpanVideo], Rows]:
-    if settings.data and settings.features:
+    if isinstance(settings.model, ReadyVTGConfig):
+        if settings.features or not settings.data:
+            raise InputError("a ready model reads the videos themselves: give --data, and no --features")
+        folder = VideoFolder(settings.data, settings.videos)
+        splits = vtg.read_splits(settings.data, folder, held_out=settings.held_out)
+        watch = partial(frame_vectors, settings.model.matcher)
+        return splits, {v.name: watch(folder.open(v.name), v.duration)[0].numpy() for part in splits for v in part}
+    if settings.data and settings.features and not settings.videos:
         features = Features(settings.features)
-        return vtg.read_splits(settings.data, features), features
-    if settings.data or settings.features:
-        raise InputError("--data and --features go together; `predict.py extract` makes features from videos")
+        return vtg.read_splits(settings.data, features, held_out=settings.held_out), features
+    if settings.data or settings.features or settings.videos:
+        raise InputError("only the ready preset reads videos. For the others, --data and --features go together")
     train, train_rows = events.generate("train", 400)
     validation, validation_rows = events.generate("validation", 24)
     test, test_rows = events.generate("test", 100)
     return Splits(train, validation, test), train_rows | validation_rows | test_rows
 
 
-def start_model(settings: VTGSettings, found: Survey) -> VTG:
+def start_model(settings: VTGSettings, found: Survey) -> Model:
     torch.manual_seed(settings.seed)
+    if not isinstance(settings.model, VTGConfig):
+        model = load(settings.init or "ready-vtg", "vtg")
+        model.config = settings.model
+        return model
     config = replace(settings.model, feature_shape=found.shape, extractor=found.extractor)
     if not settings.init:
         if settings.fit_clips:  # more clips than rows would only repeat them
@@ -124,10 +142,13 @@ def start_model(settings: VTGSettings, found: Survey) -> VTG:
     return model
 
 
-def prepare(model: VTG, videos: Sequence[SpanVideo], features: Rows, settings: VTGSettings) -> SpanBatches:
-    model.train().watch(torch.from_numpy(features[videos[0].name]), videos[0].duration)  # refuses sizes past the limit
+def prepare(model: Model, videos: Sequence[SpanVideo], features: Rows, settings: VTGSettings) -> SpanBatches:
     if settings.checkpointing:
         recompute(model.refiner, "step")
+    model.train()
+    if isinstance(model, ReadyVTG):  # it pools its curves, and so takes every frame's vector
+        return SpanBatches(videos, features, lambda rows: rows, settings)
+    model.watch(torch.from_numpy(features[videos[0].name]), videos[0].duration)  # refuses sizes past the limit
     return SpanBatches(videos, features, partial(pool_clips, clips=model.config.clips), settings)
 
 
@@ -139,18 +160,19 @@ def run_training(settings: VTGSettings) -> None:
             return print(f"{run.path} has already finished")
         splits, features = read_data(settings)
         everything = [video for videos in splits for video in videos]
-        found = survey(everything, features)
+        found = survey(everything, features, exact=settings.preset != "ready")
         model = start_model(settings, found)
         batches = prepare(model, splits.train, features, settings)
         model.remember(texts_of(everything))
-        if not settings.init:
+        if isinstance(model, ReadyVTG):
+            model.teach(texts_of(splits.train))
+        elif not settings.init:
             model.language.fit([model.known[text] for text in texts_of(splits.train)])
             model.backbone.standardise.fit(batches.some_clips())
 
-        run.start(splits, found.digest, partial(vtg.preview, splits.train))
+        run.start(splits, found.digest, partial(vtg.preview, splits.train), partial(evaluate, model, features=features))
         train(model, batches, run, validate=partial(evaluate, model, splits.validation, features))
-        draw = partial(draw_predictions, model, splits.test or splits.train, features)
-        run.finish(model.save, partial(evaluate, model, splits.test, features), draw)
+        run.finish(model.save, partial(draw_predictions, model, splits.test or splits.train, features))
 
 
 def main() -> None:

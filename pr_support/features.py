@@ -28,6 +28,8 @@ class Features:
     description that `extraction.extract` recorded, or None for features from elsewhere.
     """
 
+    holds = "features"
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.extractor: dict[str, Any] | None = None

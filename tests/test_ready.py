@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,7 +111,7 @@ def test_siglip_reads_a_subject_apart_from_what_it_is_placed_by(text, parts):
 
 
 def test_the_shipped_model_is_small_and_names_its_frozen_networks(shipped):
-    (folder,) = SHIPPED.values()
+    folder = SHIPPED[Path("ready-rvos")]
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
     assert json.loads((folder / "config.json").read_text())["detector"] == shipped.config.detector == detr.NAME
 

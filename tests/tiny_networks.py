@@ -38,15 +38,19 @@ def tiny_sam2():
     return Sam2Model(config)
 
 
-def tiny_ready(folder, **changes):
-    torch.manual_seed(0)
+def tiny_siglip(folder):
+    """Its tokenizer is saved in the folder."""
     words = {word: index for index, word in enumerate(["?", "the", "dog", "cat", "left", "right"])}
     tokenizer = Tokenizer(models.WordLevel(words, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="?").save_pretrained(folder / "matcher")
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="?").save_pretrained(folder)
     text = LAYERS | {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 0}
-    siglip = SiglipModel(SiglipConfig(text_config=text, vision_config=LAYERS | {"image_size": 32}))
-    networks = {"detector": tiny_detr(), "matcher": siglip, "cutter": tiny_sam2()}
+    return SiglipModel(SiglipConfig(text_config=text, vision_config=LAYERS | {"image_size": 32}))
+
+
+def tiny_ready(folder, **changes):
+    torch.manual_seed(0)
+    networks = {"detector": tiny_detr(), "matcher": tiny_siglip(folder / "matcher"), "cutter": tiny_sam2()}
     for role, network in networks.items():
         network.save_pretrained(folder / role)
     return ReadyRVOS(ReadyConfig(dim=16, **{role: str(folder / role) for role in networks} | changes)).eval()

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
+from pr_support.errors import InputError
+from pr_support.video.names import video_key
+
 PARTS = ("train", "validation", "test")
 
 
@@ -44,6 +47,17 @@ class Splits(Generic[V]):
         held = [video for video in self.train if video.name in chosen]
         kept = [video for video in self.train if video.name not in chosen]
         return replace(self, train=kept, test=held) if part == "test" else replace(self, train=kept, validation=held)
+
+    def hold_out_named(self, names: Sequence[str]) -> "Splits[V]":
+        """These training videos become the test videos. "none" holds out nothing."""
+        keys = {video_key(name) for name in names} - {"none"}
+        if unknown := sorted(keys - {video_key(video.name) for video in self.train}):
+            raise InputError(f"--held-out: '{unknown[0]}' is not a training video, as '{self.train[0].name}' is")
+        held = [video for video in self.train if video_key(video.name) in keys]
+        kept = [video for video in self.train if video_key(video.name) not in keys]
+        if not kept:
+            raise InputError("--held-out names every video, which leaves none to train on")
+        return replace(self, train=kept, test=held or self.test)
 
 
 def texts_of(videos: Sequence[Described]) -> list[str]:

@@ -108,9 +108,8 @@ def _duration(entries: list[Entry], features: Features | None) -> float:
     if features is None:
         return stated.pop() if stated else max((end for entry in entries for _, end in entry.spans), default=0.0)
     if name not in features:
-        raise InputError(
-            f"{where}: no features for the video '{name}' in {features.path}, with names like '{features.names[0]}'"
-        )
+        place = f"{features.path}, with names like '{features.names[0]}'"
+        raise InputError(f"{where}: no {features.holds} for the video '{name}' in {place}")
     recorded = features.duration(name)
     if (duration := stated.pop() if stated else recorded) is None:
         raise InputError(
@@ -129,7 +128,9 @@ def score(videos: Sequence[SpanVideo], ranked: Mapping[QueryId, Sequence[Sequenc
     return span_scores([ranked[query.id] for query in queries], [query.spans for query in queries], ties_hit)
 
 
-def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> Splits[SpanVideo]:
+def read_splits(
+    data: str | Path, features: Features | None, seed: int = 0, held_out: Sequence[str] | None = None
+) -> Splits[SpanVideo]:
     """Read a folder of files named for train, val and test, or one file. What is missing is held out of train."""
     files = _split_files(Path(data))
     train, validation, test = (_labelled(files[part], features) if part in files else [] for part in PARTS)
@@ -142,6 +143,8 @@ def read_splits(data: str | Path, features: Features | None, seed: int = 0) -> S
         log.warning(f"{data}: {shared} training videos are also validation or test videos, which flatters the scores")
 
     splits = Splits(train, validation, test)
+    if held_out is not None:
+        return splits.hold_out_named(held_out)
     count, rng = max(1, round(HELD_OUT_SHARE * len(train))), random.Random(seed)
     for part, given in (("test", test), ("validation", validation)):
         if not given and len(splits.train) > 1:

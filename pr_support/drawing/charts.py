@@ -63,12 +63,12 @@ def draw_strips(strips: Sequence[Strip], columns: int, path: Path) -> None:
 def plot_timeline(axes: Axes, timeline: Timeline) -> None:
     """The curve is the best score, times the share of the good spans that cover each clip."""
     _, duration, spans, scores, truths = timeline
-    clips = np.arange(spans.max())
-    covers = (spans[:, :1] <= clips) & (clips < spans[:, 1:])
+    clips = round(spans.max())
     votes = scores.astype(float).clip(min=1e-6) ** VOTE_SHARPNESS
-    curve = scores.max() * (votes / votes.sum()) @ covers
-    axes.stairs(curve, np.linspace(0, duration, len(clips) + 1), fill=True, alpha=0.35, label="score")
-    best = spans[scores.argmax()] * duration / len(clips)
+    opened, closed = (np.bincount(side, votes / votes.sum(), clips + 1) for side in spans.round().astype(int).T)
+    curve = scores.max() * (opened - closed).cumsum()[:-1]
+    axes.stairs(curve, np.linspace(0, duration, clips + 1), fill=True, alpha=0.35, label="score")
+    best = spans[scores.argmax()] * duration / clips
     axes.plot(best, [1.1, 1.1], "|-", color="C3", linewidth=3, label="best span")
     for index, span in enumerate(truths):
         axes.plot(span, [1.25, 1.25], "|-", color="C2", linewidth=3, label=None if index else "true span")

@@ -28,6 +28,8 @@ def read_flags(presets: dict[str, S], task: str, arguments: Sequence[str] | None
     check_values(settings.model, "--")
     if "size" in given and any(side % STRIDE for side in settings.model.size):
         raise InputError(f"--size must be multiples of {STRIDE}, or the segmenter's levels do not line up")
+    if settings.held_out is not None and not (settings.held_out and settings.data):
+        raise InputError("--held-out takes the names of videos of --data, or `none`")
     if settings.init:
         own = {name for name, value in asdict(defaults.model).items() if value != getattr(settings.model, name)}
         if fixed := sorted((own - WITHOUT_WEIGHTS) | (given & {"segmenter", "queries"})):
@@ -42,13 +44,17 @@ def _defaults(presets: dict[str, S], task: str, arguments: list[str], given: set
     typed, _ = first_look.parse_known_args(arguments)
     recorded = recorded_settings(Path(typed.out)) if "resume" in given and typed.out else {}
 
-    name = typed.preset or recorded.get("preset") or ("small" if typed.data else "toy")
-    if name not in presets:
+    init = typed.init or recorded.get("init")
+    is_ready = Saved(Path(init), task).is_ready if init else bool(typed.data) and "features" not in given
+    usual = "ready" if is_ready and "ready" in presets else "small" if typed.data else "toy"
+    if (name := typed.preset or recorded.get("preset") or usual) not in presets:
         raise InputError(f"unknown preset '{name}': choose from {', '.join(presets)}")
     defaults = presets[name]
-    if init := typed.init or recorded.get("init"):
-        if (saved := Saved(Path(init), task)).is_ready:
-            raise InputError(f"--init {init}: training cannot start from a ready model")
+    if init := init or defaults.init:
+        if (saved := Saved(Path(init), task)).is_ready and name != "ready":
+            raise InputError(f"--init {init}: the {name} preset cannot start from a ready model")
+        if name == "ready" and not saved.is_ready:
+            raise InputError(f"--init {init}: the ready preset starts only from a ready model")
         defaults = replace(defaults, model=saved.config(type(defaults.model)))
     for flag in given & TURNS_OFF.keys():
         defaults = defaults.over(TURNS_OFF[flag])

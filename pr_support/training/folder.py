@@ -18,6 +18,7 @@ from pr_support.datasets.json_files import read_json
 from pr_support.errors import InputError
 from pr_support.outputs import whole
 from pr_support.training import migrations, processes
+from pr_support.training.model_files import SHIPPED
 from pr_support.training.optimisers import Optimiser
 from pr_support.training.settings import Settings
 
@@ -132,4 +133,8 @@ class RunFolder:
 
 
 def _as_json(values: dict[str, Any]) -> str:
-    return json.dumps(values, indent=1, default=lambda path: str(path.resolve()))
+    def anywhere(path: Path) -> str:
+        """A shipped model's name is no path."""
+        return str(path if path in SHIPPED and not path.exists() else path.resolve())
+
+    return json.dumps(values, indent=1, default=anywhere)

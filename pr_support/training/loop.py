@@ -4,8 +4,9 @@ import json
 import math
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from pr_support.training.settings import Settings
 from pr_support.video.threads import ahead
 
 Score = Callable[[], dict[str, float]]
+Evaluate = Callable[[Sequence[Any]], dict[str, float]]
 Draw = Callable[[Path], None]
 
 LEAST_BETWEEN_VALIDATIONS = 100  # iterations
@@ -40,8 +42,8 @@ class Run(RunFolder):
         super().__init__(settings, task)
         self.task, self.losses = task, dict[str, Tensor]()
 
-    def start(self, splits: Splits, labels: str, draw_labels: Draw) -> None:
-        """Create the folder, once the data and the model are known to be good. `labels` is a digest of them."""
+    def start(self, splits: Splits, labels: str, draw_labels: Draw, evaluate: Evaluate) -> None:
+        """Create the folder, once the data and the model are known to be good. `labels` is a digest of the data."""
         parts = {"validation": splits.validation, "test": splits.test}
         held_out = {f"{part}_videos": [video.name for video in videos] for part, videos in parts.items()}
         counts = [len(texts_of(videos)) for videos in splits]
@@ -51,6 +53,10 @@ class Run(RunFolder):
                 more = f" and {len(names) - NAMES_SHOWN} more, named in run.json" if len(names) > NAMES_SHOWN else ""
                 print(f"held out for {part}: {', '.join(names[:NAMES_SHOWN]) or 'nothing'}{more}")
             draw_labels(self.path / "labels.png")
+        # A fine-tuning run is judged against its start. If nothing is held out, that shows only that it has learned.
+        self.is_tested = bool(splits.test) or not self.settings.init
+        self.score = partial(evaluate, splits.test if self.is_tested else splits.train)
+        self.scores_at_start = self.score() if self.settings.init and self.settings.iterations else {}
 
     def iterations(
         self, model: nn.Module, optimiser: Optimiser, batches: Batches, validate: Score | None = None
@@ -109,16 +115,19 @@ class Run(RunFolder):
         for name, values in losses.items():
             self.losses[name] = self.losses.get(name, 0) + values.detach().sum() / self.texts
 
-    def finish(self, save_model: Callable[[Path, bool], None], score: Score, draw_predictions: Draw) -> None:
+    def finish(self, save_model: Callable[[Path, bool], None], draw_predictions: Draw) -> None:
         """The checkpoint goes last, so that a run that is killed before this ends can still be resumed."""
         if self.writes:
             save_model(self.path / "model", True)
-        scores = score() if self.settings.iterations else {}
+        scores = self.score() if self.settings.iterations else {}
         if not self.writes:
             return
         if scores:
+            print(f"{'held-out' if self.is_tested else 'training'} videos: {_headline(scores)}")
+        if self.scores_at_start:
+            print(f" starting model: {_headline(self.scores_at_start)}")
+        if scores and self.is_tested:
             self.write("metrics.json", json.dumps(scores, indent=1).encode())
-            print(f"held-out videos: {_headline(scores)}")
         if self.settings.iterations:
             draw_losses(self.records(), PLOTTED[self.task], self.path / "losses.png")
             draw_predictions(self.path / "predictions.png")

@@ -19,7 +19,7 @@ from pr_support.training import migrations
 from pr_support.training.settings import check_values, with_values
 
 TASKS = {"rvos": "segments objects (RVOS)", "vtg": "grounds texts in time (VTG)"}
-SHIPPED = {Path(name): Path(__file__).parents[1] / "weights" / name for name in ["ready-rvos"]}
+SHIPPED = {Path(name): Path(__file__).parents[1] / "weights" / name for name in ["ready-rvos", "ready-vtg"]}
 IN_MODEL, IN_FILE = "backbone.segmenter.network.", "segmenter."
 
 

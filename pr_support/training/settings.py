@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from tyro.conf import FlagConversionOff, FlagCreatePairsOff, Suppress
+from tyro.conf import DisallowNone, FlagConversionOff, FlagCreatePairsOff, Suppress
 
 from pr_support.errors import InputError
 
@@ -26,6 +26,8 @@ LARGEST = 2**31
 class Settings:
     preset: str
     data: Path | None = None  # a data set. Without it, training is on generated data.
+    held_out: DisallowNone[tuple[str, ...] | None] = None
+    """The videos of --data to test on and not to train on, or `none`. By default the run chooses some."""
     out: Path | None = None  # the run's folder. By default a new one under runs/.
     resume: Annotated[bool, FlagCreatePairsOff] = False  # continue the run in --out, with the settings that it had
     init: Path | None = None  # a trained model to fine-tune. It keeps its own sizes; the preset says how to train.

@@ -29,14 +29,17 @@ class Survey(NamedTuple):
     digest: str  # of the texts, the spans and the features
 
 
-def survey(videos: Sequence[SpanVideo], features: Rows) -> Survey:
-    """Read every video's features once, so that damage shows before training."""
+def survey(videos: Sequence[SpanVideo], features: Rows, exact: bool = True) -> Survey:
+    """Read every video's features once, so that damage shows before training.
+
+    Those that a run computes itself are not `exact`: their last digits vary with the device, so the digest omits them.
+    """
     shape, rows, digest = features[videos[0].name].shape[1:], [], 0
     for video in videos:
         if (own := features[video.name]).shape[1:] != shape:
             raise InputError(f"the rows of '{video.name}' have shape {own.shape[1:]}, and '{videos[0].name}' {shape}")
         labels = video.name, video.duration, [(query.text, query.spans) for query in video.queries]
-        digest = zlib.crc32(ascii(labels).encode() + own.tobytes(), digest)
+        digest = zlib.crc32(ascii(labels).encode() + (own.tobytes() if exact else b""), digest)
         rows.append(len(own))
     return Survey(shape, rows, getattr(features, "extractor", None), f"{digest:08x}")
 
@@ -71,7 +74,8 @@ class SpanBatches(Batches):
         source = self.videos[video]
         queries = [source.queries[index] for index in texts]
         spans = [torch.tensor(query.spans) / source.duration for query in queries]
-        return Labelled(source.name, [query.text for query in queries], None, self.clips(video), source.duration, spans)
+        clips = self.clips(video)
+        return Labelled(source.name, [query.text for query in queries], clips.shape, clips, source.duration, spans)
 
     def collate(self, samples: list[Labelled], texts_in_iteration: float) -> SpanBatch:
         device, owners = default_device(), [index for index, sample in enumerate(samples) for _ in sample.texts]

@@ -30,8 +30,10 @@ def test_help_shows_the_defaults_of_the_preset(words, shown, capsys):
 
 
 def test_a_number_that_is_typed_is_meant_exactly_even_if_it_is_the_default():
-    counts, typed = [10] * 5000, vtg_flags("--data", "x", "--iterations", 250, "--clips", 128)
-    assert typed.length(counts) == 250 < vtg_flags("--data", "x").length(counts) and not typed.fit_clips
+    counts, typed = [10] * 5000, vtg_flags("--data", "x", "--features", "y", "--iterations", 250, "--clips", 128)
+    assert (
+        typed.length(counts) == 250 < vtg_flags("--data", "x", "--features", "y").length(counts) and not typed.fit_clips
+    )
 
 
 @pytest.mark.parametrize(

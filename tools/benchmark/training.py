@@ -10,7 +10,7 @@ import torch
 
 import train_rvos
 import train_vtg
-from planner_refiner import RVOS, VTG
+from planner_refiner import RVOS, VTG, VTGConfig
 from pr_support.datasets import shapes
 from pr_support.datasets.masks import Expression
 from pr_support.datasets.vtg import Query, SpanVideo
@@ -51,6 +51,7 @@ def rvos_iteration(settings: train_rvos.RVOSSettings) -> float:
 
 
 def vtg_iteration(settings: train_vtg.VTGSettings) -> float:
+    assert isinstance(settings.model, VTGConfig)
     model = to_device(VTG(settings.model))
     model.known.add(["a text"], random_phrases)
     video = SpanVideo("a video", 60.0, (Query(0, "a text", ((10.0, 20.0),)),))

@@ -48,22 +48,24 @@ def read_labelled_split(folder: str | Path) -> MaskSplit:
     return split
 
 
-def read_splits(data: str | Path, seed: int = 0) -> Splits[MaskVideo]:
+def read_splits(data: str | Path, seed: int = 0, held_out: Sequence[str] | None = None) -> Splits[MaskVideo]:
     """A benchmark's folder, or a single split. What it does not provide is held out of the training videos."""
     data = Path(data)
     if not (data / "train").is_dir():
-        return hold_out(read_labelled_split(data), None, seed)
+        return hold_out(read_labelled_split(data), None, seed, held_out)
     train, test = read_labelled_split(data / "train"), None
     if (data / "valid_u").is_dir():
         test = read_labelled_split(data / "valid_u")
     elif (data / "valid").is_dir() and (valid := read_split(data / "valid")).has_masks:
         test = valid
-    return hold_out(train, test, seed)
+    return hold_out(train, test, seed, held_out)
 
 
-def hold_out(train: MaskSplit, test: MaskSplit | None, seed: int) -> Splits[MaskVideo]:
+def hold_out(train: MaskSplit, test: MaskSplit | None, seed: int, named: Sequence[str] | None) -> Splits[MaskVideo]:
     """A fifth of the videos is the test set, unless there is one. A tenth of the rest is for validation."""
     splits = Splits(train.videos, (), test.videos if test else (), train.layout, train.always_one_target)
+    if named is not None:
+        return splits.hold_out_named(named)
     if test is None and len(splits.train) >= 3:
         splits = splits.hold_out("test", max(1, len(splits.train) // 5), random.Random(seed), keep_words=True)
     elif test is None:
