@@ -15,7 +15,7 @@ from tqdm import tqdm
 from pr_support.pretrained import detr, siglip
 from pr_support.pretrained.frozen import pixel_window
 from pr_support.tracking import camera
-from pr_support.tracking.boxes import SURE, BoxTracks, Detections, centred, colours, link
+from pr_support.tracking.boxes import SHADES, SURE, BoxTracks, Detections, centred, colours, link
 from pr_support.tracking.cues import FIT_SCALE, USUAL_FIT
 from pr_support.video.frames import Video
 
@@ -39,16 +39,22 @@ def _read(video: Video, indices: Sequence[int], doing: str) -> Iterator[Tensor]:
 
 def follow_boxes(detector: str, video: Video, key_frames: Sequence[int]) -> tuple[BoxTracks, Tensor]:
     """The tracks, and their mean chance of each class."""
-    detections, classes, shifts, before = [], [], [], None
-    for frame in _read(video, key_frames, "finding objects"):
+    # Room for every frame is made first. Small tensors kept among DETR's large ones would pin 9 MB of heap a frame.
+    widths = 4, len(detr.class_names(detector)), SHADES**3
+    all_boxes, all_classes, all_colours = (torch.zeros(len(key_frames), detr.KEPT, width) for width in widths)
+    shifts, counts, before = torch.zeros(len(key_frames), 2), [], None
+    for t, frame in enumerate(_read(video, key_frames, "finding objects")):
         boxes, own = detr.detect(detector, frame)
-        classes.append(own)
-        chances = own.sum(-1)
-        detections.append(Detections(boxes, chances, colours(frame, boxes)))
-        background = camera.background(frame, boxes[chances > SURE])
-        shifts.append(torch.zeros(2) if before is None else camera.shift(before, background))
+        counts.append(d := len(boxes))
+        all_boxes[t, :d], all_classes[t, :d], all_colours[t, :d] = boxes, own, colours(frame, boxes)
+        background = camera.background(frame, boxes[own.sum(-1) > SURE])
+        if before is not None:
+            shifts[t] = camera.shift(before, background)
         before = background
-    tracks = link(detections, torch.stack(shifts).cumsum(0))
+
+    classes = [all_classes[t, :d] for t, d in enumerate(counts)]
+    detections = [Detections(all_boxes[t, :d], classes[t].sum(-1), all_colours[t, :d]) for t, d in enumerate(counts)]
+    tracks = link(detections, shifts.cumsum(0))
     totals = torch.zeros(tracks.boxes.shape[1], classes[0].shape[1])
     for boxes, chances, found, own in zip(tracks.boxes, tracks.chances, detections, classes):
         if (seen := chances > 0).any():
