@@ -38,7 +38,7 @@ def choose_device(name: str | None, mixed: bool = True) -> torch.device:
             raise InputError(f"cannot use {device}: torch {torch.__version__} finds {torch.cuda.device_count()} GPU(s)")
         torch.cuda.set_device(device)
         about = torch.cuda.get_device_name()
-    print(f"using {device} ({about}) in {'bf16' if mixed and _has_bf16(device) else 'float32'}", file=sys.stderr)
+    print(f"using {device} ({about}) in {'bf16' if mixed and has_bf16(device) else 'float32'}", file=sys.stderr)
     _chosen = device
     return device
 
@@ -63,13 +63,13 @@ def send(x: Tensor, device: torch.device) -> Tensor:
     return x.pin_memory().to(device, non_blocking=True) if x.is_cpu and device.type == "cuda" else x.to(device)
 
 
-def _has_bf16(device: torch.device) -> bool:
+def has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager:
     """bf16 on a GPU that has it. Elsewhere, whatever the caller has set."""
-    return torch.autocast("cuda", torch.bfloat16) if _has_bf16(device) else nullcontext()
+    return torch.autocast("cuda", torch.bfloat16) if has_bf16(device) else nullcontext()
 
 
 @contextmanager

@@ -1,36 +1,26 @@
 """How the ready models' frozen image networks are fetched, loaded and fed."""
 
 import sys
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pr_support.devices import default_device, send
-from pr_support.pretrained.hub import load_whole, named_errors
+from pr_support.devices import default_device, has_bf16, send
+from pr_support.pretrained.hub import fetch, load_whole
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and deviation
 
 
+@cache
 def precision(device: torch.device) -> torch.dtype:
     """bf16 where the processor has instructions for it, which doubles the speed."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
-def fetch(name: str) -> None:
-    """Download a network's weights if they are not here yet, with their size and a progress bar."""
-    import huggingface_hub as hub
-
-    with named_errors(name):
-        if not Path(name).is_dir() and hub.try_to_load_from_cache(name, "model.safetensors") is None:
-            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, "model.safetensors")).size or 0
-            print(f"downloading {name} ({size / 1e6:.0f} MB) to {hub.constants.HF_HUB_CACHE}", file=sys.stderr)
-            hub.utils.enable_progress_bars()
-            hub.hf_hub_download(name, "model.safetensors")
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        print("this CPU has bf16, so the frozen image networks run in that", file=sys.stderr)
+        return torch.bfloat16
+    return torch.bfloat16 if has_bf16(device) else torch.float32
 
 
 def load_frozen(model_class: Any, name: str, **options: Any) -> Any:

@@ -1,8 +1,10 @@
 """Load a transformers model so that no weight is left random, or left unused, without an error."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pr_support.errors import InputError
@@ -37,3 +39,15 @@ def load_whole(model_class: Any, name: str, harmless: str = "$^", **options: Any
         if keys := sorted(key for key in keys if not re.search(harmless, key)):
             raise InputError(f"the weights '{name}' do not fit: {len(keys)} tensors are {fault}, such as {keys[0]}")
     return model
+
+
+def fetch(name: str) -> None:
+    """Download a network's weights if they are not here yet, with their size and a progress bar."""
+    import huggingface_hub as hub
+
+    with named_errors(name):
+        if not Path(name).is_dir() and hub.try_to_load_from_cache(name, "model.safetensors") is None:
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, "model.safetensors")).size or 0
+            print(f"downloading {name} ({size / 1e6:.0f} MB) to {hub.constants.HF_HUB_CACHE}", file=sys.stderr)
+            hub.utils.enable_progress_bars()
+            hub.hf_hub_download(name, "model.safetensors")

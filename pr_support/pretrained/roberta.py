@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pr_support.devices import full_precision, to_device
 from pr_support.errors import InputError
-from pr_support.pretrained.hub import load_whole
+from pr_support.pretrained.hub import fetch, load_whole
 
 NAME = "FacebookAI/roberta-base"
 WIDTH = 768
@@ -23,6 +23,7 @@ def load() -> tuple[Any, Any]:
     """The tokenizer and the network, loaded once for each process."""
     from transformers import AutoTokenizer, RobertaModel
 
+    fetch(NAME)
     with torch.random.fork_rng():  # so that a seeded run does not depend on who loads RoBERTa first
         model = load_whole(RobertaModel, NAME, harmless=r"^lm_head\.|pooler\.|position_ids", add_pooling_layer=False)
     tokenizer = AutoTokenizer.from_pretrained(NAME, add_prefix_space=True)

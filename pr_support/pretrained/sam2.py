@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pr_support.devices import full_precision
-from pr_support.pretrained.frozen import as_input, fetch, load_frozen, pixel_window
-from pr_support.pretrained.hub import named_errors
+from pr_support.pretrained.frozen import as_input, load_frozen, pixel_window
+from pr_support.pretrained.hub import fetch, named_errors
 
 NAME = "facebook/sam2.1-hiera-tiny"
 FOR_VIDEO = r"memory_|object_pointer|no_object|occlusion|^mask_downsample"  # weights that single frames do not need
