@@ -109,9 +109,8 @@ def segment(
 
     from pr_support.datasets.rvos.coco_results import Answer
     from pr_support.datasets.rvos.predictions import write_segmentation
-    from pr_support.video import open_video
 
-    opened = open_video(video, fps)
+    opened = model.key_frames(video, len(texts), fps).video
     with whole(out) as draft:
         masks = with_threshold(model, threshold).segment(opened, texts)
         answers = [Answer(text, found.confidence, found.chances) for text, found in zip(texts, masks.found)]

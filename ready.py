@@ -32,8 +32,8 @@ from pr_support.pretrained.things import Things, find_things, fit_to_text
 from pr_support.tracking.boxes import BoxTracks, own_tracks
 from pr_support.tracking.cues import CUES, USUAL_FIT, Cues, plain_scores
 from pr_support.training import model_files
-from pr_support.video import VideoSource, open_video
-from pr_support.video.key_frames import KeyFrames
+from pr_support.video import VideoSource
+from pr_support.video.key_frames import KeyFrames, open_to_segment
 from pr_support.video.lazy_masks import BoxMasks, Found
 
 LENIENCE = 0.5  # a group's members should share its query equally, and do not quite: a quarter of the most is enough
@@ -129,7 +129,7 @@ class ReadyRVOS(PlannerRefiner):
 
     def key_frames(self, video: VideoSource, texts: int, fps: float | None = None) -> KeyFrames:
         """The frames that DETR will see. A video that is past any limit is refused here, before any work."""
-        video = open_video(video, fps)
+        video = open_to_segment(video, fps, self.config.fps)
         return KeyFrames(video, None, self.config.fps, (min(video.size), max(video.size)), texts)
 
     def watch(self, frames: KeyFrames) -> Things:

@@ -170,7 +170,7 @@ def run_training(settings: VTGSettings) -> None:
             model.language.fit([model.known[text] for text in texts_of(splits.train)])
             model.backbone.standardise.fit(batches.some_clips())
 
-        run.start(splits, found.digest, partial(vtg.preview, splits.train), partial(evaluate, model, features=features))
+        run.start(splits, found.digest, partial(vtg.preview, everything), partial(evaluate, model, features=features))
         train(model, batches, run, validate=partial(evaluate, model, splits.validation, features))
         run.finish(model.save, partial(draw_predictions, model, splits.test or splits.train, features))
 

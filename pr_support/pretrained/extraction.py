@@ -134,9 +134,15 @@ def _checked_extractor(name: str, weights: str) -> Extractor:
 
 
 def open_timed(source: VideoSource, fps: float | None = None) -> Video:
-    video = open_video(source, fps, MAX_HOURS)
+    def limit(_frames: int, seconds: float) -> None:
+        if seconds > 3600 * MAX_HOURS:
+            name = getattr(source, "name", source if isinstance(source, str) else "the video")
+            raise InputError(f"{name} is longer than {MAX_HOURS} hours: cut it into shorter videos")
+
+    video = open_video(source, fps, limit)
     if video.duration is None:
         raise InputError(f"the frames of '{video.name}' have no rate, and spans are in seconds; give one with --fps")
+    limit(len(video), video.duration)
     return video
 
 

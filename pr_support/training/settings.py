@@ -43,7 +43,7 @@ class Settings:
     muon: Switch = False  # Muon in place of AdamW, for the weight matrices
     clip_norm: float = 1.0  # a gradient is scaled down to this norm
     seed: int = 0  # decides the starting weights and every batch, but not the held-out videos
-    validations: int = 4  # how often a run scores its validation videos
+    validations: int = 4  # how often a run scores its validation videos, at least 100 iterations apart
     checkpointing: Switch = False  # recompute activations in the backward pass, to save memory
     cache_gb: float = 4.0  # memory for frozen features, in each process
     workers: int = 0  # threads that read batches ahead

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 
 from pr_support.errors import InputError
 from pr_support.video.clock import frame_times
-from pr_support.video.frames import Video, check_duration, check_length, numbered_frames
+from pr_support.video.frames import Limit, Video, check_length, numbered_frames
 from pr_support.video.images import Size, check_size
 from pr_support.video.truncation import is_cut_off, is_unfinished
 
@@ -43,12 +43,10 @@ class VideoFile(Video):
     Every read opens the file for itself, so a video can be pickled, and read from several threads at once.
     """
 
-    def __init__(self, path: Path, max_hours: float) -> None:
+    def __init__(self, path: Path, limit: Limit | None) -> None:
         self.path, self.name = path.absolute(), path.stem
         with self.opened() as stream:
             packets = self.list_packets(stream)
-            ticks = sum(packet.duration or 0 for packet in packets)  # known before any frame is decoded
-            check_duration(ticks * float(stream.time_base or 0), max_hours, path)
         with self.opened() as stream:
             frames = decode(stream)
             if (first := next(frames, None)) is None:
@@ -64,6 +62,8 @@ class VideoFile(Video):
             if self.listed_by_packets:
                 stamps = sorted((packet.pts, packet.duration) for packet in packets)
             else:
+                if limit:
+                    limit(len(packets), sum(packet.duration or 0 for packet in packets) * float(stream.time_base or 0))
                 stamps = [(frame.pts, frame.duration) for frame in decode(stream)]
             self.times, self.duration = frame_times(stamps, packets[0].pts, stream)
         self.frame_names = numbered_frames(len(stamps), path)

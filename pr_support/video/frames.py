@@ -4,7 +4,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -20,6 +20,8 @@ from pr_support.video.threads import ahead
 MAX_FRAMES = 1_000_000
 CHECK_SIZE = (16, 16)  # small, since a check wants only the decoding
 UNTIMED_MILLISECONDS = 100  # how long browsers show a frame of an animation that states no time
+
+Limit = Callable[[int, float], None]  # raises InputError for too many frames, or seconds
 
 
 class Video(ABC):
@@ -123,11 +125,6 @@ class AnimatedImage(Video):
 def check_length(frames: int, source: object) -> None:
     if frames > MAX_FRAMES:
         raise InputError(f"{source} has more than {MAX_FRAMES:,} frames: cut it into shorter videos")
-
-
-def check_duration(seconds: float, max_hours: float, source: object) -> None:
-    if seconds > 3600 * max_hours:
-        raise InputError(f"{source} is longer than {max_hours:g} hours: cut it into shorter videos")
 
 
 def numbered_frames(frames: int, source: object) -> tuple[str, ...]:

@@ -45,11 +45,20 @@ def as_tensor(frames: Iterable[np.ndarray]) -> Tensor:
     return rearrange(torch.from_numpy(np.stack(list(frames))), "f h w c -> f c h w")
 
 
+def open_to_segment(source: VideoSource, fps: float | None, model_fps: float) -> Video:
+    def limit(frames: int, seconds: float) -> None:
+        if min(frames, seconds * model_fps) > MAX_KEY_FRAMES + 1:
+            too_many = f"over {MAX_KEY_FRAMES:,} frames at the model's {model_fps:g} a second"
+            raise InputError(f"{source} has {too_many}, which is the limit: cut it into shorter videos")
+
+    return open_video(source, fps, limit)
+
+
 class KeyFrames:
     """The frames of a video that fall on a model's own rate. Only they reach the Refiner, whatever the video's rate."""
 
     def __init__(self, source: VideoSource, fps: float | None, model_fps: float, size: tuple[int, int], texts: int):
-        self.video = open_video(source, fps)
+        self.video = open_to_segment(source, fps, model_fps)
         self.size = oriented(size, self.video)
         self.all_times = model_times(self.video, model_fps)
         # A tick takes a frame only if it is the last before that frame or the first after it.

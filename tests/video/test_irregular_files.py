@@ -9,7 +9,8 @@ import pytest
 from mask_samples import cut, ramp, save_video, which
 
 from pr_support.errors import InputError
-from pr_support.video import files, open_video
+from pr_support.pretrained import extraction
+from pr_support.video import files, key_frames, open_video
 
 FPS, FRAMES = 10, 60
 OPEN_GOP = "keyint=12:min-keyint=12:scenecut=0:open-gop=1:bframes=3:b-adapt=0"
@@ -197,10 +198,18 @@ def test_an_ordinary_file_is_opened_and_sought_in_without_decoding_it_all(tmp_pa
 
 
 @pytest.mark.parametrize("suffix", ["avi", "ts", "mxf"])
-def test_a_file_past_a_limit_is_refused_before_any_frame_is_decoded(tmp_path, monkeypatch, suffix):
+def test_a_file_past_a_limit_is_refused_before_it_is_decoded(tmp_path, monkeypatch, suffix):
     path = encode(tmp_path / f"a.{suffix}", *(("mpeg2video", {}) if suffix == "mxf" else H264))
-    hours = open_video(path).duration / 3600
-    assert len(open_video(path, max_hours=1.01 * hours)) == len(open_video(path, 100, hours / 2)) == FRAMES
-    monkeypatch.setattr(files, "decode", lambda *_, **__: pytest.fail("decoded"))
+    monkeypatch.setattr(key_frames, "MAX_KEY_FRAMES", FRAMES // 2)
+    assert len(key_frames.open_to_segment(path, None, model_fps=1)) == FRAMES
+
+    def first_frame_only(stream, decode=files.decode):
+        yield next(decode(stream))
+        pytest.fail("decoded")
+
+    monkeypatch.setattr(files, "decode", first_frame_only)
+    with pytest.raises(InputError, match="which is the limit"):
+        key_frames.open_to_segment(path, None, model_fps=100)
+    monkeypatch.setattr(extraction, "MAX_HOURS", 1e-4)
     with pytest.raises(InputError, match="is longer than"):
-        open_video(path, max_hours=hours / 2)
+        extraction.open_timed(path)
