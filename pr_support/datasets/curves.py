@@ -42,7 +42,7 @@ def _scenes(rng: np.random.Generator, steps: int, frames: int) -> tuple[np.ndarr
     repeats = 1 if rng.random() < 0.65 else int(_size(rng, 1, max(1, min(8, room / (steps + 1)))) + 0.5)
     groups = [list(range(steps))] * (repeats if rng.random() < 0.97 else 0)
     while steps > 1 and sum(map(len, groups)) + steps < room + 1 and rng.random() < 0.65:
-        groups.append(rng.permutation(steps)[: rng.choice([rng.integers(1, steps), steps, steps])].tolist())
+        groups.append(rng.permutation(steps)[: rng.choice([int(rng.integers(1, steps)), steps, steps])].tolist())
     others = max(int(room) - sum(map(len, groups)), 1) if rng.random() < 0.96 or not groups else 0
     groups += [[BACKGROUND if rng.random() < pauses else BACKGROUND - 1 - other] for other in range(others)]
     shown = []

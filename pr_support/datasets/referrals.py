@@ -79,7 +79,7 @@ class Narrator:
 
     def tell(self, scene: Scene, count: int) -> list[tuple[Description, np.ndarray]]:
         """Up to `count` texts, each with the look-alikes that it may mean."""
-        facts, told = true_facts(scene), []
+        facts, told = true_facts(scene), list[tuple[Description, np.ndarray]]()
         true = [meaning for meaning in self.wordings if all(map(facts.__contains__, meaning[0]))]
         worded, used = np.array([[len(self.wordings[key]) for key in true], [self.uses[key] for key in true]])
         for meaning in self.rng.choices(true, worded / (1 + used / worded) ** 4, k=4 * count) if true else ():
@@ -92,9 +92,8 @@ class Narrator:
         sideways = {"go-left", "go-right"}
         untaken = sideways - facts.keys() if len(sideways & facts.keys()) == 1 else set()
         if scene.alike == 1 and not untaken & {*(said := self.rng.choice(self.descriptions)).facts}:
-            told.append(
-                (said, np.ones(1, bool))
-            )  # people say what boxes do not bear out, and still mean the one there is
+            # People say what boxes do not bear out, and still mean the one there is.
+            told.append((said, np.ones(1, bool)))
         backwards = [said for way in untaken for said in self.wordings.get(((way,), False), [])]
         if backwards and self.rng.random() < BACKWARDS:
             told.append((self.rng.choice(backwards), np.zeros(scene.alike, bool)))

@@ -88,9 +88,8 @@ def detect(noise: np.random.Generator, in_frame: np.ndarray, false: int) -> tupl
     """Boxes and chances, with jitter and misses. A false track is a part or a double of an object, or is anywhere."""
     frames, objects, _ = in_frame.shape
     parts = in_frame[:, noise.integers(objects, size=false)] + noise.normal([0, 0, -0.5], [0.04, 0.04, 0.6], (false, 3))
-    anywhere = noise.uniform([0, 0, -3.5], [1, 1, -1.2], (false, 3)) + noise.normal(0, 0.02, (frames, false, 3)).cumsum(
-        0
-    )
+    somewhere = noise.uniform([0, 0, -3.5], [1, 1, -1.2], (false, 3))
+    anywhere = somewhere + noise.normal(0, 0.02, (frames, false, 3)).cumsum(0)
     paths = np.concatenate([in_frame, np.where(noise.random((false, 1)) < 0.4, parts, anywhere)], axis=1)
     count, is_false = objects + false, np.arange(objects + false) >= objects
     aspect = np.exp(np.outer(noise.normal(noise.normal(-0.15, 0.35), 0.2 * noise.random(), count), [1, -1]))

@@ -38,7 +38,7 @@ class Description(NamedTuple):
 
 @cache
 def grammar() -> dict[str, list[str]]:
-    wordings = defaultdict(list)
+    wordings = defaultdict[str, list[str]](list)
     for line in Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines():
         if line and not line.startswith("#"):
             symbol, listed = line.split(":")

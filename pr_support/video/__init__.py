@@ -30,7 +30,7 @@ def open_video(source: VideoSource, fps: float | None = None, limit: Limit | Non
     elif isinstance(source, Sequence) and source and all(isinstance(path, str | Path) for path in source):
         video = FrameFiles(source)
     else:
-        raise InputError("a video must be a file, a folder of frames, a list of frame paths or a uint8 NumPy array")
+        raise InputError("a video must be a file, a folder of frames, a list of frame paths or one uint8 NumPy array")
     if fps is not None:
         video = video.retimed((index / fps for index in range(len(video))), len(video) / fps)
     return video

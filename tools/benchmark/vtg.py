@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 from unittest import mock
 
 import torch
 
-from planner_refiner import VTG
+from planner_refiner import VTG, VTGConfig
 from pr_support.datasets.vtg import SpanVideo, read_annotations
 from pr_support.devices import default_device, inference, to_device
 from tools.benchmark.timing import Ratio, timed
@@ -41,7 +42,8 @@ def time_grounding(peer: str, annotations: Path) -> Iterator[Ratio]:
     features = torch.randn(round(max(video.duration for video in videos) * ROWS_A_SECOND), WIDTH)
     few = [replace(videos[0], queries=videos[0].queries[:: max(1, len(videos[0].queries) // 40)])]
     for preset, some in (("paper", few), ("small", videos[::5])):
-        model = to_device(VTG(replace(PRESETS[preset].model, parser="builtin", reading="default")))
+        config = replace(PRESETS[preset].model, parser="builtin", reading="default")
+        model = to_device(VTG(cast(VTGConfig, config)))
         model.ground(features, ["a warm-up"], 1.0)
         ours, _ = timed(partial(ground_all, model, some, features))
-        yield Ratio(f"VTG inference, {preset}, per query", ours / sum(len(video.queries) for video in some), baseline)
+        yield Ratio(f"VTG inference, {preset}, per text", ours / sum(len(video.queries) for video in some), baseline)
