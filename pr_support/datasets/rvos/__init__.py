@@ -61,7 +61,9 @@ def read_splits(data: str | Path, seed: int = 0, held_out: Sequence[str] | None 
     return hold_out(train, test, seed, held_out)
 
 
-def hold_out(train: MaskSplit, test: MaskSplit | None, seed: int, named: Sequence[str] | None) -> Splits[MaskVideo]:
+def hold_out(
+    train: MaskSplit, test: MaskSplit | None, seed: int, named: Sequence[str] | None = None
+) -> Splits[MaskVideo]:
     """A fifth of the videos is the test set, unless there is one. A tenth of the rest is for validation."""
     splits = Splits(train.videos, (), test.videos if test else (), train.layout, train.always_one_target)
     if named is not None:
