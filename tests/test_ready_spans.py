@@ -52,7 +52,11 @@ def tiny(tmp_path_factory):
     """The folder of the shipped weights over a tiny SigLIP."""
     torch.manual_seed(0)
     folder, model = tmp_path_factory.mktemp("ready"), planner_refiner.load("ready-vtg")
-    tiny_siglip(folder / "matcher").save_pretrained(folder / "matcher")
+    network, rng = tiny_siglip(folder / "matcher"), np.random.default_rng(3)
+    for _, weight in sorted(network.named_parameters()):  # releases of transformers draw other starting weights
+        if weight.ndim > 1:
+            weight.data = torch.tensor(rng.normal(size=weight.shape) / weight[0].numel() ** 0.5, dtype=torch.float32)
+    network.save_pretrained(folder / "matcher")
     model.config = replace(model.config, matcher=str(folder / "matcher"))
     model.save(folder / "model")
     return folder / "model"
