@@ -252,6 +252,11 @@ class Span(NamedTuple):
     score: float
 
 
+def check_top(top: int) -> None:
+    if not 1 <= top <= 1000:
+        raise InputError(f"the number of spans for each text must be from 1 to 1,000, not {top}")
+
+
 class VTG(PlannerRefiner):
     """Video temporal grounding: the span of time that a text describes."""
 
@@ -303,8 +308,7 @@ class VTG(PlannerRefiner):
             return torch.stack(logits).float().sigmoid()
 
     def rank(self, scores: Tensor, duration: float, top: int = 5) -> list[list[Span]]:
-        if not 1 <= top <= 1000:
-            raise InputError(f"the number of spans for each text must be from 1 to 1,000, not {top}")
+        check_top(top)
         kept, indices = suppress(self.spans, scores, top)
         seconds = self.spans[indices].double() * duration / self.config.clips
         rows = torch.cat([seconds, kept[..., None]], dim=-1).tolist()

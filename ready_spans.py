@@ -24,19 +24,19 @@ from backbones import Clips, Language
 from heads import Segments, VTGHead, suppress
 from objectives import scaled_iou, span_iou
 from planner import SubPrompt
-from planner_refiner import Config, PlannerRefiner, Span
+from planner_refiner import Config, PlannerRefiner, Span, check_top
 from pr_support.devices import full_precision, inference, send, slices
 from pr_support.errors import InputError
 from pr_support.pretrained import siglip
 from pr_support.pretrained.frame_vectors import frame_vectors
 from pr_support.pretrained.text_cache import as_texts
+from pr_support.tracking.cues import FIT_SCALE
 from pr_support.training import model_files
 from pr_support.training.batches import SpanBatch
 from pr_support.training.settings import FromData
 from pr_support.video import open_video
 from pr_support.video.windows import CUES, cut, snap, windows
 
-FIT_SCALE = 117.0  # SigLIP's own factor from a dot product to a logit
 PLACE = 4  # the numbers that say where in the plan a curve belongs
 TARGET_IOU = 0.5, 1.0  # the paper's 0.3 to 0.7 would give a loose span and an exact one the same score
 EMPTY_WINDOWS = 0.5  # in training, for each window that touches a true span
@@ -166,8 +166,7 @@ class ReadyVTG(PlannerRefiner):
         self, source: Any, texts: Sequence[str], duration: float | None = None, top: int = 5, fps: float | None = None
     ) -> list[list[Span]]:
         """For each text, the `top` spans of a video or of its `features`, best first."""
-        if not 1 <= top <= 1000:
-            raise InputError(f"the number of spans for each text must be from 1 to 1,000, not {top}")
+        check_top(top)
         phrases = self.phrases(texts)
         frames, duration = self.features(source if fps is None else open_video(source, fps), duration)
         with inference(self):

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from pr_support.devices import default_device, has_bf16, send
 from pr_support.pretrained.hub import fetch, load_whole
+from pr_support.pretrained.mask2former import IMAGENET_MEAN, IMAGENET_STD
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and deviation
+IMAGENET = IMAGENET_MEAN, IMAGENET_STD
 
 
 @cache
