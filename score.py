@@ -43,6 +43,8 @@ def rvos(split: Path, predictions: Path, baseline: Path | None = None, /, *, rep
         baseline: A second method's predictions, to compare with.
     """
     videos = read_labelled_split(split).videos
+    if boxed := [video.name for video in videos if not video.has_masks]:
+        raise InputError(f"{split}: the labels of {boxed[0]} are boxes, and J and F need true masks")
 
     def scorer(folder: Path) -> Scorer:
         asked = with_predicted_ids(folder, videos)

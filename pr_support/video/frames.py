@@ -19,6 +19,7 @@ from pr_support.video.threads import ahead
 
 MAX_FRAMES = 1_000_000
 CHECK_SIZE = (16, 16)  # small, since a check wants only the decoding
+BLANK_GREY = 64
 UNTIMED_MILLISECONDS = 100  # how long browsers show a frame of an animation that states no time
 
 Limit = Callable[[int, float], None]  # raises InputError for too many frames, or seconds
@@ -99,6 +100,20 @@ class FrameFiles(Video):
     def check(self) -> None:
         for path in self.paths:
             inspect_image(path, self.size)
+
+
+class BlankFrames(Video):
+    """Stands in for a video of which only the frames' names and size are known."""
+
+    def __init__(self, source: Path, frame_names: Sequence[str], size: Size) -> None:
+        check_length(len(frame_names), source)
+        self.name, self.frame_names, self.size = source.stem, tuple(frame_names), check_size(size, source)
+
+    def read(self, indices: list[int], size: Size) -> Iterator[np.ndarray]:
+        return (np.full((*size, 3), BLANK_GREY, np.uint8) for _ in indices)
+
+    def check(self) -> None:
+        pass
 
 
 class AnimatedImage(Video):

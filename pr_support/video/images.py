@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -25,12 +25,16 @@ DECIMAL = re.compile(r"((?<!\d\.)\d+\.\d+(?!\.?\d)|\d+)")  # with one point at m
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """What a folder holds, hidden files aside, with frame2 before frame10, and 0.25 before 0.5."""
-    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    return [folder / name for name in in_order(name for name in os.listdir(folder) if not name.startswith("."))]
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """With frame2 before frame10, and 0.25 before 0.5."""
+    names = sorted(names)
     decimals, counters = ({name: sort_key(name, number) for name in names} for number in (DECIMAL, WHOLE_NUMBER))
     # A point parts two counters if decimals would not tell the names apart, as with take1.1 and take1.10.
     keys = decimals if len(set(decimals.values())) >= len(set(counters.values())) else counters
-    return [folder / name for name in sorted(names, key=keys.__getitem__)]
+    return sorted(names, key=keys.__getitem__)
 
 
 def sort_key(name: str, number: re.Pattern[str]) -> tuple[str | Decimal, ...]:

@@ -130,7 +130,7 @@ def in_coco(change):
         (palettes, lambda folder: (shutil.make_archive(folder, "zip", folder), shutil.rmtree(folder)), "unzip"),
         (colours, lambda folder: (folder / "labelmap.txt").write_text("background:0,128,0::"), "not in labelmap"),
         (colours, lambda folder: (folder / "labelmap.txt").write_text("\nbox red"), "line 2"),
-        (coco, in_coco(lambda c: [shape.update(segmentation=[]) for shape in c["annotations"]]), "boxes are not"),
+        (coco, in_coco(lambda c: [shape.update(segmentation=[]) for shape in c["annotations"]]), "holds no masks"),
         (coco, in_coco(lambda c: c["annotations"][0].update(segmentation=[[0, 0, 1e9, 0, 1, 1]])), "polygon"),
         (coco, in_coco(lambda c: c["annotations"][0].update(image_id=99)), "not listed"),
         (coco, in_coco(lambda c: c["images"][1].update(width=H, height=W)), "24x40 pixels"),

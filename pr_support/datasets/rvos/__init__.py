@@ -58,6 +58,8 @@ def read_splits(data: str | Path, seed: int = 0, held_out: Sequence[str] | None 
         test = read_labelled_split(data / "valid_u")
     elif (data / "valid").is_dir() and (valid := read_split(data / "valid")).has_masks:
         test = valid
+    elif (data / "val").is_dir():
+        test = read_labelled_split(data / "val")
     return hold_out(train, test, seed, held_out)
 
 

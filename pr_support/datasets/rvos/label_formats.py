@@ -1,33 +1,31 @@
-"""One video's own labels: mask images, or either of CVAT's exports, COCO and Segmentation mask."""
+"""One video's own labels: mask images or CVAT's Segmentation mask export, and what they share with COCO files."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pr_support.datasets.json_files import is_finite, read_json
-from pr_support.datasets.masks import StoredMasks
+from pr_support.datasets.masks import Box, StoredMasks
 from pr_support.datasets.rvos.image_masks import Encoding, FrameImages, find_encoding, survey
 from pr_support.datasets.rvos.label_images import COLOUR, check_turned_alike, colour_values
-from pr_support.datasets.rvos.run_lengths import TrackMasks, run_lengths
 from pr_support.datasets.tables import read_lines
 from pr_support.errors import InputError
-from pr_support.video.frames import FrameFiles, Video
-from pr_support.video.images import Size, expect_size, list_images, visible_entries
-from pr_support.video.names import folded, tidy, video_key
+from pr_support.video.frames import BlankFrames, FrameFiles, Video
+from pr_support.video.images import list_images, visible_entries
+from pr_support.video.names import folded, video_key
 
 FORMAT_ADVICE = "export them as 'COCO 1.0' or 'Segmentation mask 1.1' (CVAT's names), or save one PNG for each frame"
 LABELMAP_LINE = re.compile(r"\s*([^:]+?)\s*:\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(?::|$)")
-POLYGON_REACH = 4  # image sides. pycocotools walks along every edge, however far outside the image it leads
 
 
 class Labels(NamedTuple):
     names: dict[str, list[str]]  # what the table may call an object, and the objects that the name stands for
-    frames: tuple[int, ...]
+    frames: tuple[int, ...]  # those with masks
     masks: StoredMasks
+    boxes: Mapping[int, Mapping[str, Box]] | None = None  # of a COCO file: by frame, then by object
+    boxed: Set[str] = frozenset()  # the objects that somewhere have a box and no mask
 
 
 def is_export(path: Path) -> bool:
@@ -42,30 +40,14 @@ def image_folders(top: Path) -> list[Path]:
     return [top, *below] if list_images(top) else below
 
 
-def read_video_labels(path: Path, video: Video) -> Labels:
-    if path.suffix.lower() == ".zip" and path.is_file():
-        raise InputError(f"{path}: unzip it into a folder named {path.stem}")
-    if path.is_file():
-        labels = read_coco(path, [path], video)
-    elif (path / "labelmap.txt").is_file():
-        labels = read_colours(path, video)
-    elif is_export(path):
-        labels = read_coco(path, [p for p in visible_entries(path / "annotations") if p.suffix == ".json"], video)
-    else:
-        labels = read_images(path, video)
-    if not labels.frames:
-        unread = "boxes are not enough, and GIF and .npy files are not read"
-        raise InputError(f"{path} holds no masks or polygons that can be read ({unread}): {FORMAT_ADVICE}")
-    return labels
-
-
 def match_frames(names: Iterable[str], video: Video, source: Path) -> list[int]:
     """Frame files are matched by name. A video file's frames have none, so there a name gives a number from 0."""
     index = {name: frame for frame, name in enumerate(video.frame_names)}
     frames: dict[int, str] = {}
     for name in names:
         stem = PureWindowsPath(name).stem  # accepts both kinds of slash
-        frame = index.get(stem) if isinstance(video, FrameFiles) else frame_number(stem, video, f"{source}: {name}")
+        named = isinstance(video, FrameFiles | BlankFrames)
+        frame = index.get(stem) if named else frame_number(stem, video, f"{source}: {name}")
         if frame is None or frame >= len(video):
             first, last = video.frame_names[0], video.frame_names[-1]
             raise InputError(
@@ -135,58 +117,3 @@ def read_colours(export: Path, video: Video) -> Labels:
         if twins := [other for other in colours if other != name and colours[other] == colours[name]]:
             raise InputError(f"{export / 'labelmap.txt'}: {name} and {twins[0]} have the same colour")
     return Labels(names, tuple(paths), FrameImages(video, paths, Encoding(colours)))
-
-
-def read_coco(source: Path, files: list[Path], video: Video) -> Labels:
-    """An object is a track. A label stands for all its tracks and untracked shapes."""
-    from pycocotools.mask import merge
-
-    names = defaultdict[str, dict[str, None]](dict)
-    shapes = defaultdict[tuple[str, int], list[Any]](list)
-    for label, track, frame, rles in coco_shapes(files, video):
-        name = label if track is None else f"{label} {track}"
-        for alias in [label] if track is None else [label, name, str(track)]:
-            names[alias][name] = None
-        shapes[name, frame] += rles
-    tracks = defaultdict[str, list[Any]](lambda: [None] * len(video))
-    for (name, frame), rles in shapes.items():
-        tracks[name][frame] = {"size": list(video.size), "counts": merge(rles)["counts"].decode()}
-    labelled, masks = tuple(sorted({frame for _, frame in shapes})), TrackMasks(video, source, dict(tracks))
-    return Labels({alias: list(meant) for alias, meant in names.items()}, labelled, masks)
-
-
-def coco_shapes(files: list[Path], video: Video) -> Iterator[tuple[str, int | None, int, list[Any]]]:
-    """The label, the track, the frame and the run-length masks of every annotation that is more than a box."""
-    listed_by: dict[int, Path] = {}
-    for path in files:
-        content, where = read_json(path), str(path)
-        try:
-            images = {image["id"]: image for image in content["images"]}
-            labels = {category["id"]: tidy(category["name"]) for category in content["categories"]}
-            frames = dict(zip(images, match_frames([image["file_name"] for image in images.values()], video, path)))
-            shapes = [(n, shape) for n, shape in enumerate(content["annotations"], 1) if shape.get("segmentation")]
-            for frame in frames.values() if shapes else ():
-                if (other := listed_by.setdefault(frame, path)) != path:
-                    raise InputError(f"both {other} and {path} list frame {frame}: export each task on its own")
-            for number, shape in shapes:
-                where = f"{path}, annotation {number}"
-                image, track = images[shape["image_id"]], shape.get("attributes", {}).get("track_id")
-                expect_size((image["height"], image["width"]), video.size, where)
-                rles = encoded(shape["segmentation"], video.size, where)
-                yield labels[shape["category_id"]], track, frames[image["id"]], rles
-        except (KeyError, TypeError, AttributeError) as error:
-            cause = f"the key or id {error} is not listed" if isinstance(error, KeyError) else error
-            raise InputError(f"{where}: {cause}. If these labels are not COCO's, {FORMAT_ADVICE}") from None
-
-
-def encoded(segmentation: Any, size: Size, where: str) -> list[Any]:
-    """pycocotools trusts its input, so that is checked first."""
-    from pycocotools.mask import frPyObjects
-
-    if not isinstance(segmentation, list):
-        return frPyObjects([{"size": size, "counts": run_lengths(segmentation, size, where)}], *size)
-    for polygon in segmentation:
-        near = isinstance(polygon, list) and all(is_finite(x) and abs(x) < POLYGON_REACH * max(size) for x in polygon)
-        if not near or len(polygon) < 6 or len(polygon) % 2:
-            raise InputError(f"{where}: a polygon must list x and y for three or more points in or near the image")
-    return frPyObjects(segmentation, *size)

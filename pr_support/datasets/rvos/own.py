@@ -1,16 +1,27 @@
 """One's own data: videos or frames, labels for some of their frames, and a video,object,text table."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from pr_support.datasets.json_files import plain_name
-from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo
-from pr_support.datasets.rvos.label_formats import Labels, image_folders, is_export, read_video_labels
+from pr_support.datasets.masks import Expression, MaskSplit, MaskVideo, Rectangles
+from pr_support.datasets.rvos.coco_labels import coco_files, read_coco
+from pr_support.datasets.rvos.label_formats import (
+    FORMAT_ADVICE,
+    Labels,
+    image_folders,
+    is_export,
+    read_colours,
+    read_images,
+)
 from pr_support.datasets.tables import TABLE_SUFFIXES, Row, read_table
 from pr_support.errors import InputError
 from pr_support.video import open_video
+from pr_support.video.frames import Video
 from pr_support.video.images import visible_entries
 from pr_support.video.names import VIDEO_SUFFIXES, folded, tidy, video_key
 
@@ -19,6 +30,7 @@ LABEL_FOLDERS = ("labels", "masks", "annotations")
 EXPORTED_FRAMES = ("images", "JPEGImages")
 NAMES_SHOWN = 30  # of a video's objects, when the table names another
 LABEL_SUFFIX = re.compile(r"\.(json|zip)$")
+log = logging.getLogger(__name__)
 
 
 def table_file(folder: Path) -> Path | None:
@@ -40,13 +52,44 @@ def read_own(folder: Path, table: Path) -> MaskSplit:
         first = listed[0]
         path = only(label_paths[key], first, f"labels, such as {folder / 'labels' / key}/00000.png")
         exported = [frames for name in EXPORTED_FRAMES for frames in image_folders(path / name)]
-        source = only(footage[key] or exported, first, f"video or frames, such as {folder / 'videos' / key}.mp4")
-        video = open_video(source)
-        labels = read_video_labels(path, video)
-        name = video.name if footage[key] else path.name
-        expressions = read_expressions(listed, labels, path)
-        videos.append(MaskVideo(name, video, video.frame_names, expressions, labels.frames, labels.masks))
+        sources = footage[key] or exported
+        wanted = f"video or frames, such as {folder / 'videos' / key}.mp4"
+        video = open_video(only(sources, first, wanted)) if sources or not coco_files(path) else None
+        labels = read_labels(path, video)
+        name = labels.masks.video.name if footage[key] or path.is_file() else path.name
+        videos.append(labelled_video(name, labels, read_expressions(listed, labels, path)))
+    if blank := [video.name for video in videos if not video.has_frames]:
+        count = f"{len(blank)} of {len(videos)} videos, such as {blank[0]}"
+        log.warning(f"{folder} has no frames for {count}: only their labels are read. Videos belong in videos/.")
     return MaskSplit("own", videos)
+
+
+def read_labels(path: Path, video: Video | None) -> Labels:
+    """Only COCO files can do without the video."""
+    if path.suffix.lower() == ".zip" and path.is_file():
+        raise InputError(f"{path}: unzip it into a folder named {path.stem}")
+    if video is None or coco_files(path):
+        labels = read_coco(path, video)
+    elif (path / "labelmap.txt").is_file():
+        labels = read_colours(path, video)
+    else:
+        labels = read_images(path, video)
+    if not labels.frames and not labels.boxes:
+        unread = "GIF and .npy files are not"
+        raise InputError(f"{path} holds no masks, polygons or boxes that can be read ({unread}): {FORMAT_ADVICE}")
+    return labels
+
+
+def labelled_video(name: str, labels: Labels, expressions: tuple[Expression, ...]) -> MaskVideo:
+    """If a text means an object that somewhere has only a box, all the video's labels count as boxes."""
+    frames = labels.masks.video
+    video = MaskVideo(name, frames, frames.frame_names, expressions, labels.frames, labels.masks, labels.boxes)
+    boxed = [meant for meant in video.objects if meant in labels.boxed]
+    if not labels.boxes or (labels.frames and not boxed):
+        return video
+    if labels.frames:
+        log.warning(f"In {name}, object {boxed[0]} has a box without a mask, so the video's masks count as boxes too.")
+    return replace(video, labelled=tuple(labels.boxes), masks=Rectangles(frames, labels.boxes))
 
 
 def find_sources(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
