@@ -27,11 +27,13 @@ from pr_support.datasets.referrals import Referrals
 from pr_support.devices import inference, send
 from pr_support.parsing.subjects import subject_and_rest
 from pr_support.pretrained import detr, sam2, siglip
+from pr_support.pretrained.lessons import Lessons
 from pr_support.pretrained.text_cache import as_texts
 from pr_support.pretrained.things import Things, find_things, fit_to_text
 from pr_support.tracking.boxes import BoxTracks, own_tracks
 from pr_support.tracking.cues import CUES, USUAL_FIT, Cues, plain_scores
 from pr_support.training import model_files
+from pr_support.training.settings import FromData
 from pr_support.video import VideoSource
 from pr_support.video.key_frames import KeyFrames, open_to_segment
 from pr_support.video.lazy_masks import BoxMasks, Found
@@ -41,8 +43,10 @@ LENIENCE = 0.5  # a group's members should share its query equally, and do not q
 
 @dataclass(frozen=True)
 class ReadyConfig(Config):
-    heads: int = 4
-    expansion: int = 2
+    """The model."""
+
+    heads: int = 4  # of every attention
+    expansion: int = 2  # the width of feed-forward layers, in multiples of C
     dim: int = 64  # C
     decoder_layers: int = 1
     text_layer: Literal[*range(1, 13)] = 4  # type: ignore[valid-type]
@@ -54,11 +58,13 @@ class ReadyConfig(Config):
     detector: str = detr.NAME  # the frozen networks: Hub ids or folders
     matcher: str = siglip.NAME
     cutter: str = sam2.NAME
+    taught: FromData[tuple[int, int] | None] = None  # the shape of its lessons, once fine-tuning has given it some
 
 
 class Candidates(NamedTuple):
     """The tracks among which one text chooses."""
 
+    rows: np.ndarray  # [n]: which of the video's tracks they are
     boxes: Tensor  # [t, n, 4]
     cues: Tensor  # [1, m, n, CUES]
 
@@ -74,6 +80,7 @@ class ReadyRVOS(PlannerRefiner):
         self.embed = nn.Sequential(nn.Linear(CUES, 2 * dim), nn.GELU(), nn.Linear(2 * dim, dim), nn.LayerNorm(dim))
         self.head = RVOSHead(dim, 1, config.heads, 2, config.decoder_layers, config.expansion)
         self.head.to_mask.requires_grad_(False)  # only the head's choice of track is used: SAM 2 makes the mask
+        self.lessons = Lessons(config.taught)
 
     def encode(self, texts: Sequence[str]) -> list[Phrases]:
         return encode_plans(self.plan(texts), self.config.text_layer)
@@ -142,13 +149,18 @@ class ReadyRVOS(PlannerRefiner):
         phrases = [phrase or text for text, (subject, rest) in zip(texts, parts) for phrase in (subject, text, rest)]
         return rearrange(siglip.encode_texts(self.config.matcher, phrases), "(b part) c -> b part c", part=3)
 
+    def fits(self, things: Things, phrases: Tensor) -> np.ndarray:
+        """[n, 3]: how well each track fits one text's [3, c] phrases."""
+        taught = self.lessons(phrases[0], things.looks)
+        return fit_to_text(self.config.detector, self.config.matcher, things, phrases, taught)
+
     def candidates(self, frames: KeyFrames, things: Things, phrases: Tensor) -> Candidates:
         """The tracks that best fit one text's [3, c] phrases."""
-        fits = fit_to_text(self.config.detector, self.config.matcher, things, phrases)
+        fits = self.fits(things, phrases)
         boxes, chances, camera = things.tracks
         best = np.sort(np.argsort(-plain_scores(things.tracks, fits))[: self.config.tracks])
         cues = Cues(BoxTracks(boxes[:, best], chances[:, best], camera), frames.times.numpy() / self.config.fps)
-        return Candidates(boxes[:, best], torch.from_numpy(cues(fits[best]))[None])
+        return Candidates(best, boxes[:, best], torch.from_numpy(cues(fits[best]))[None])
 
     def find(
         self, frames: KeyFrames, things: Things, texts: Sequence[str], phrases: Tensor, one_target: bool = False

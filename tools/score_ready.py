@@ -3,7 +3,6 @@
 python -m tools.score_ready --splits unseen/alone unseen/pairs --tracks val.jsonl --models ready-rvos runs/no-refiner
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from tqdm import tqdm
 
 from planner_refiner import load
 from pr_support import commands
+from pr_support.datasets.box_tracks import read_tracks
 from pr_support.datasets.masks import MaskVideo
 from pr_support.datasets.rvos import read_split
 from pr_support.datasets.rvos.scoring import ExpressionScore, score_video, summary
@@ -33,9 +33,7 @@ class Options:
     """Score ready models beside SigLIP's choice alone. They share one pass of the first one's frozen networks."""
 
     splits: tuple[Path, ...] = ()
-    tracks: tuple[Path, ...] = ()
-    """JSON Lines, with a video on each: `size` (height, width), `fps`, `tracks` (for each frame x0 y0 x1 y1 in pixels,
-    or null) and `texts` (each with `text` and `track`)."""
+    tracks: tuple[Path, ...] = ()  # JSON Lines, as pr_support/datasets/box_tracks.py describes them
     models: tuple[str, ...] = ("ready-rvos",)
 
 
@@ -62,13 +60,10 @@ def score_choices(models: Sequence[ReadyRVOS], video: MaskVideo) -> Iterator[lis
 
 def score_tracks(model: ReadyRVOS, path: Path) -> float:
     """The percentage of texts whose likeliest track is the right one."""
-    videos, right = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()], []
-    model.remember([said["text"] for video in videos for said in video["texts"]])
-    for video in videos:
-        pixels = np.array([[box or [np.nan] * 4 for box in track] for track in video["tracks"]]).swapaxes(0, 1)
-        texts, meant = zip(*((said["text"], said["track"]) for said in video["texts"]))
-        right += list(model.refer(pixels / np.tile(video["size"][::-1], 2), texts, video["fps"]).argmax(-1) == meant)
-    return 100 * float(np.mean(right))
+    videos = read_tracks(path)
+    model.remember([text for video in videos for text in video.texts])
+    right = [model.refer(video.boxes, video.texts, video.fps).argmax(-1) == video.meant for video in videos]
+    return 100 * float(np.concatenate(right).mean())
 
 
 def print_table(options: Options) -> None:

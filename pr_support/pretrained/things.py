@@ -92,17 +92,18 @@ def _class_names(detector: str, matcher: str, things: Things) -> tuple[list[int]
     return [*names, *present], torch.cat([_vectors(matcher, tuple(names.values())), *plurals])
 
 
-def fit_to_text(detector: str, matcher: str, things: Things, phrases: Tensor) -> np.ndarray:
+def fit_to_text(detector: str, matcher: str, things: Things, phrases: Tensor, taught: Tensor | float = 0) -> np.ndarray:
     """[n, 3] fits to the [3, c] vectors of a text's subject, of all of it, and of the rest of it.
 
     SigLIP scores a bare noun low on people, on sharp crops and in the plural, and is swayed by a neighbour in the crop.
     So where the subject is like the name of a track's class, the fit is measured from that name's own fit.
+    `taught` is what fine-tuning adds to each track's fit to the subject.
     """
     numbers, names = _class_names(detector, matcher, things)
     agreement = things.classes[:, numbers] * (SHARPNESS * names @ phrases[0]).softmax(-1)
     lift = (agreement * (USUAL_FIT - FIT_SCALE * things.looks @ names.T)).sum(-1)
     of_kind, sizes = agreement.sum(-1), centred(things.tracks.boxes)[..., 2:].prod(-1).sqrt().nanmean(0)
     smaller = ((of_kind * sizes).max() / sizes).clamp(min=1).log()
-    change = lift - OTHER_KIND * (of_kind.max() - of_kind) - SMALLER * smaller
+    change = taught + lift - OTHER_KIND * (of_kind.max() - of_kind) - SMALLER * smaller
     holds_subject = torch.tensor([True, True, torch.equal(phrases[1], phrases[2])])
     return (FIT_SCALE * things.looks @ phrases.T + change[:, None] * holds_subject).numpy()
