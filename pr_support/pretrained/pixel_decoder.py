@@ -1,6 +1,7 @@
 """A forward pass over the modules of transformers' Mask2Former pixel decoder, with the same values and gradients.
 
-It differs in how deformable attention samples: four weighted lookups in one table, in place of `grid_sample`.
+On a CPU, deformable attention samples by four weighted lookups in one table, in place of `grid_sample`. That has not
+been timed on a GPU, which therefore samples as transformers does.
 Axes: f frames, s positions of all levels, c channels.
 """
 
@@ -38,18 +39,18 @@ def _samples(shapes: list[Any], heads: int, points: int, device: torch.device) -
     return Samples(x * width - 0.5, y * height - 0.5, width, height, ((width + 3) * heads).int(), origin.int())
 
 
-def _deformable_attention(module: Any, tokens: Tensor, queries: Tensor, shapes: list[Any], at: Samples) -> Tensor:
-    frames, heads, bag = len(tokens), module.n_heads, module.n_levels * module.n_points
+def _sample_by_lookups(values: Tensor, x: Tensor, y: Tensor, weights: Tensor, shapes: list[Any], at: Samples) -> Tensor:
+    """[f, s, c] values -> for each head, the sum of its samples at `x` and `y`, by [f, s, heads, bag] weights."""
+    frames, _, heads, bag = weights.shape
     # With a border of zeros around each level, a sample outside it needs no test.
-    levels = [F.pad(level, (0, 0, 1, 2, 1, 2)) for level in unpack(module.value_proj(tokens), shapes, "f * c")]
+    levels = [F.pad(level, (0, 0, 1, 2, 1, 2)) for level in unpack(values, shapes, "f * c")]
     table = rearrange(pack(levels, "f * c")[0], "f s (heads d) -> (f s heads) d", heads=heads).to(at.x.dtype)
-    first_rows = torch.arange(0, len(table), len(table) // frames, device=table.device, dtype=torch.int32)
+    first_rows = torch.arange(0, len(table), len(table) // frames, dtype=torch.int32)
 
-    offset_x, offset_y = rearrange(module.sampling_offsets(queries), "f s (samples xy) -> xy f s samples", xy=2)
-    x, y = (at.x + offset_x).clamp(min=-1).minimum(at.width), (at.y + offset_y).clamp(min=-1).minimum(at.height)
+    x, y = x.clamp(min=-1).minimum(at.width), y.clamp(min=-1).minimum(at.height)
     left, top = x.detach().nan_to_num().floor(), y.detach().nan_to_num().floor()
     rows = at.origin + first_rows[:, None, None] + top.int() * at.pitch + left.int() * heads
-    weights = module.attention_weights(queries).unflatten(-1, (heads, bag)).softmax(-1).flatten(-2)
+    weights = rearrange(weights, "f s heads bag -> f s (heads bag)")
 
     def look_up(rows: Tensor, weights: Tensor) -> Tensor:
         return F.embedding_bag(rows.reshape(-1, bag), table, per_sample_weights=weights.reshape(-1, bag), mode="sum")
@@ -60,7 +61,26 @@ def _deformable_attention(module: Any, tokens: Tensor, queries: Tensor, shapes: 
         right = weight * across
         pair = look_up(line, weight - right).add_(look_up(line + heads, right))
         total = pair if total is None else total.add_(pair)
-    return module.output_proj(rearrange(total, "(f s heads) d -> f s (heads d)", f=frames, heads=heads))
+    return rearrange(total, "(f s heads) d -> f s (heads d)", f=frames, heads=heads)
+
+
+def _sample_on_grid(values: Tensor, x: Tensor, y: Tensor, weights: Tensor, shapes: list[Any], at: Samples) -> Tensor:
+    """The same, by transformers' own routine."""
+    from transformers.models.mask2former.modeling_mask2former import multi_scale_deformable_attention
+
+    heads, levels = weights.shape[2], len(shapes)
+    places = [(x + 0.5) / at.width, (y + 0.5) / at.height]  # from 0 to 1
+    grid = rearrange(places, "xy f s (heads levels k) -> f s heads levels k xy", heads=heads, levels=levels)
+    values = rearrange(values, "f s (heads d) -> f s heads d", heads=heads).to(grid.dtype)
+    return multi_scale_deformable_attention(values, shapes, grid, weights)
+
+
+def _deformable_attention(module: Any, tokens: Tensor, queries: Tensor, shapes: list[Any], at: Samples) -> Tensor:
+    offset_x, offset_y = rearrange(module.sampling_offsets(queries), "f s (samples xy) -> xy f s samples", xy=2)
+    logits = rearrange(module.attention_weights(queries), "f s (heads bag) -> f s heads bag", heads=module.n_heads)
+    sample = _sample_by_lookups if tokens.is_cpu else _sample_on_grid
+    sampled = sample(module.value_proj(tokens), at.x + offset_x, at.y + offset_y, logits.softmax(-1), shapes, at)
+    return module.output_proj(sampled)
 
 
 def flat_positions(embedder: Any, level: Tensor, dtype: torch.dtype) -> Tensor:

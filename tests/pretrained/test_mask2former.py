@@ -2,11 +2,13 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 from einops import einsum, repeat
 from models import CHECKPOINT
+from other_device import Elsewhere, other_device
 from safetensors.torch import load_file, save_file
 
 from pr_support.errors import InputError
@@ -38,6 +40,19 @@ def test_the_shared_pass_equals_stock_mask2former_in_value_and_gradient(size):
     weights = [*segmenter.pixel_decoder.parameters(), *segmenter.transformer.decoder.parameters()]
     for a, b in zip(*(torch.autograd.grad(masks.sin().mean(), weights) for masks in (ours, stock))):
         torch.testing.assert_close(a, b, atol=1e-6, rtol=1e-5)
+
+
+def test_only_a_cpu_leaves_the_stock_grid_sample(monkeypatch):
+    monkeypatch.setattr(torch.nn.functional, "grid_sample", grid_sample := Mock(wraps=torch.nn.functional.grid_sample))
+    torch.manual_seed(0)
+    segmenter = start_segmenter(CHECKPOINT, 5, True)
+    maps = [x.detach() for x in segmenter.encode_frames([torch.randint(256, (2, 3, 64, 96))])]
+    expected = segmenter.decode_pixels(maps)
+    assert not grid_sample.called
+    with other_device(segmenter):
+        there = [x.cpu() for x in segmenter.decode_pixels(list(map(Elsewhere, maps)))]
+    assert grid_sample.called
+    torch.testing.assert_close(there, expected, atol=1e-3, rtol=1e-3)
 
 
 def test_a_checkpoint_of_transformers_4_gives_the_masks_that_it_gave_there():
