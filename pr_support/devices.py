@@ -118,10 +118,13 @@ def recompute(owner: object, method: str) -> None:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, run as a 1x1 convolution on large float32 CPU inputs.
+    """`F.linear` through oneDNN: on large float32 CPU inputs, as a 1x1 convolution.
 
     PyTorch gives matrix products to MKL and convolutions to oneDNN. Only oneDNN uses AVX-512 on AMD processors.
+    In bf16, oneDNN has a product that adds the bias in the same pass, but has no gradient.
     """
+    if HAS_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.bfloat16 and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (HAS_ONEDNN and plain_cpu) or x.numel() * len(weight) < ONEDNN_MIN_PRODUCTS:
         return F.linear(x, weight, bias)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
-from pr_support.devices import default_device, has_bf16, send
+from pr_support.devices import default_device, has_bf16, send, to_device
 from pr_support.pretrained.hub import fetch, load_whole
 from pr_support.pretrained.mask2former import IMAGENET_MEAN, IMAGENET_STD
 
@@ -24,11 +25,25 @@ def precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bf16(device) else torch.float32
 
 
+def _attend(_: Any, q: Tensor, k: Tensor, v: Tensor, *mask: Any, scaling: float, **rest: Any) -> tuple[Tensor, None]:
+    """Attention as two products, which get a CPU's bf16 instructions. PyTorch's fused kernel takes twice as long.
+
+    These networks are never given padding to ignore, so there is no mask.
+    """
+    weights = ((scaling * q) @ k.mT).softmax(-1)
+    return rearrange(weights @ v, "b heads s d -> b s heads d").contiguous(), None
+
+
 def load_frozen(model_class: Any, name: str, **options: Any) -> Any:
-    fetch(name)
+    from transformers import AttentionInterface
+
+    device = default_device()
+    if device.type == "cpu" and precision(device) == torch.bfloat16:
+        AttentionInterface.register("two_products", _attend)
+        options.setdefault("attn_implementation", "two_products")
     with torch.random.fork_rng():  # so that a seeded run does not depend on when a network is first needed
-        network = load_whole(model_class, name, dtype=precision(default_device()), **options)
-    return network.requires_grad_(False).eval().to(default_device())
+        network = load_whole(model_class, fetch(name), dtype=precision(device), **options)
+    return to_device(network.requires_grad_(False).eval())
 
 
 def as_input(image: Tensor, size: tuple[int, int], network: Any, statistics: tuple = IMAGENET) -> Tensor:

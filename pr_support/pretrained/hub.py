@@ -2,12 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pr_support.errors import InputError
+
+WEIGHTS, TOKENIZER = "model.safetensors", ("tokenizer.json", "tokenizer_config.json")
 
 
 @contextmanager
@@ -41,13 +43,22 @@ def load_whole(model_class: Any, name: str, harmless: str = "$^", **options: Any
     return model
 
 
-def fetch(name: str) -> None:
-    """Download a network's weights if they are not here yet, with their size and a progress bar."""
+def fetch(name: str, also: Sequence[str] = ()) -> str:
+    """Download a network's weights if they are not here yet, with their size and a progress bar.
+
+    Returns what to load: the cache's folder, if that has the network and the files `also`. Given the name,
+    transformers would ask the Hub about it again at every start.
+    """
     import huggingface_hub as hub
 
+    if Path(name).is_dir():
+        return name
     with named_errors(name):
-        if not Path(name).is_dir() and hub.try_to_load_from_cache(name, "model.safetensors") is None:
-            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, "model.safetensors")).size or 0
+        weights, *others = (hub.try_to_load_from_cache(name, file) for file in (WEIGHTS, "config.json", *also))
+        if weights is None:
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, WEIGHTS)).size or 0
             print(f"downloading {name} ({size / 1e6:.0f} MB) to {hub.constants.HF_HUB_CACHE}", file=sys.stderr)
             hub.utils.enable_progress_bars()
-            hub.hf_hub_download(name, "model.safetensors")
+            hub.hf_hub_download(name, WEIGHTS)
+    is_whole = all(isinstance(path, str) for path in (weights, *others))
+    return str(Path(str(weights)).parent) if is_whole else name

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pr_support.devices import full_precision, to_device
 from pr_support.errors import InputError
-from pr_support.pretrained.hub import fetch, load_whole
+from pr_support.pretrained.hub import TOKENIZER, fetch, load_whole
 
 NAME = "FacebookAI/roberta-base"
 WIDTH = 768
@@ -23,10 +23,10 @@ def load() -> tuple[Any, Any]:
     """The tokenizer and the network, loaded once for each process."""
     from transformers import AutoTokenizer, RobertaModel
 
-    fetch(NAME)
+    source = fetch(NAME, TOKENIZER)
     with torch.random.fork_rng():  # so that a seeded run does not depend on who loads RoBERTa first
-        model = load_whole(RobertaModel, NAME, harmless=r"^lm_head\.|pooler\.|position_ids", add_pooling_layer=False)
-    tokenizer = AutoTokenizer.from_pretrained(NAME, add_prefix_space=True)
+        model = load_whole(RobertaModel, source, harmless=r"^lm_head\.|pooler\.|position_ids", add_pooling_layer=False)
+    tokenizer = AutoTokenizer.from_pretrained(source, add_prefix_space=True)
     return tokenizer, to_device(model.requires_grad_(False).eval())
 
 

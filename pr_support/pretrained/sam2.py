@@ -24,12 +24,15 @@ INSIDE = -1.0  # the logit above which a pixel is the object's. At 0, thin legs 
 def load(name: str, side: int) -> Any:
     from transformers import Sam2Config, Sam2Model
 
-    fetch(name)
+    source = fetch(name)
     with named_errors(name):
-        config = Sam2Config.from_dict(Sam2Config.get_config_dict(name)[0] | {"model_type": "sam2"})
+        config = Sam2Config.from_dict(Sam2Config.get_config_dict(source)[0] | {"model_type": "sam2"})
     config.prompt_encoder_config.image_size = side
     config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
-    return load_frozen(Sam2Model, name, harmless=FOR_VIDEO, config=config)
+    network = load_frozen(Sam2Model, source, harmless=FOR_VIDEO, config=config)
+    hiera = network.vision_encoder.backbone
+    hiera._get_pos_embed = cache(hiera._get_pos_embed)  # the same for every frame, and a twentieth of its cost
+    return network
 
 
 def _cut_out(name: str, side: int, image: Tensor, boxes: Tensor) -> np.ndarray:
