@@ -44,7 +44,7 @@ def arguments() -> argparse.ArgumentParser:
     output.add_argument("--json", dest="as_json", action="store_true", help="print what score.py --by-steps reads")
     output.add_argument("--tree", action="store_true", help="draw each tree, with the chosen phrases marked")
 
-    sub = command(segment, "write each text's masks, and an overlay video", ready="ready-rvos")
+    sub = command(segment, "write each text's masks, an overlay video, and labels to train on", ready="ready-rvos")
     sub.add_argument("video", type=Path, metavar="VIDEO", help="a video file or a folder of frames")
     sub.add_argument("texts", nargs="+", metavar="TEXT")
     sub.add_argument("--out", type=Path, required=True, help="a new folder")
@@ -107,21 +107,27 @@ def segment(
 ) -> None:
     from tqdm import tqdm
 
-    from pr_support.datasets.rvos.coco_results import Answer
     from pr_support.datasets.rvos.predictions import write_segmentation
+    from pr_support.datasets.rvos.segmented import Answer, Origin
+    from pr_support.video.names import tidy
+
+    def frames(size: tuple[int, int]) -> Any:
+        return tqdm(masks.with_frames(groups, size), "writing", len(masks), unit="frame", disable=None)
 
     opened = model.key_frames(video, len(texts), fps).video
     with whole(out) as draft:
         masks = with_threshold(model, threshold).segment(opened, texts)
-        answers = [Answer(text, found.confidence, found.chances) for text, found in zip(texts, masks.found)]
-        frames = masks.at(range(len(masks)), and_objects=True)
-        write_segmentation(draft, opened, answers, tqdm(frames, "writing", len(masks), unit="frame", disable=None))
-    for text, confidence, chances in answers:
-        if chances:
-            print(f"{len(chances)} object(s) for {text!r}, with confidence {confidence:.2f}")
+        groups, meant, rows = masks.objects()
+        confidences = [found.confidence for found in masks.found]
+        answers = list(map(Answer, map(tidy, texts), confidences, meant, rows))
+        answers = write_segmentation(draft, Origin.of(video, out, fps), opened, answers, frames)
+    for answer in answers:
+        text, confidence = answer.text, f"{answer.confidence:.2f}"
+        if answer.objects:
+            print(f"{len(answer.objects)} object(s) for {text!r}, with confidence {confidence}: {answer.names}")
         else:
-            print(f"nothing in the video matches {text!r} (the best has {confidence:.2f}): its masks are empty")
-    print(f"wrote masks, results.json and overlay.mp4 to {out}")
+            print(f"nothing in the video matches {text!r} (the best has {confidence}): texts.csv labels it `none`")
+    print(f"wrote masks, overlay.mp4, results.json and texts.csv to {out}")
 
 
 def with_threshold(model: "RVOS", threshold: float | None) -> "RVOS":
@@ -143,10 +149,11 @@ def ground(
     top: int,
     out: Path | None,
 ) -> None:
+    from planner_refiner import check_top
+
     if out is not None and (out.exists() or out.suffix.lower() != ".png"):
         raise InputError(f"{out} {'already exists' if out.exists() else 'is no .png'}: --out names a new .png file")
-    if not 1 <= top <= 1000:
-        raise InputError(f"--top must be from 1 to 1,000, not {top}")
+    check_top(top)
     model.remember(texts)  # a text that cannot be read should stop the command before a long video is
     features, duration = model.features(at_rate(source, fps), duration, video)
     threshold = getattr(model.config, "threshold", None)  # only a ready model has met texts that fit nowhere

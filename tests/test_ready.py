@@ -17,6 +17,7 @@ import predict
 import train_rvos
 from planner import Planner
 from pr_support.datasets.referrals import batches
+from pr_support.datasets.rvos import read_split
 from pr_support.datasets.wordings import descriptions
 from pr_support.errors import InputError
 from pr_support.parsing.subjects import subject_and_rest
@@ -86,15 +87,16 @@ def test_the_commands_take_a_saved_ready_model(tiny, tmp_path, capsys):
         Image.fromarray(frame).save(video / f"{index}.png")
     call(predict, "segment", video, *TEXTS, "--model", model, "--out", tmp_path / "all")
     results = COCO(tmp_path / "all" / "results.json")
-    objects = results.loadAnns(results.getAnnIds(imgIds=[2], catIds=[1]))
+    objects = results.loadAnns(results.getAnnIds(imgIds=[2]))
     assert len({shape["attributes"]["track_id"] for shape in objects}) == len(objects) > 0
+    (labels,) = read_split(tmp_path / "all").videos
     assert np.array_equal(
-        255 * np.max([results.annToMask(x) for x in objects], 0), Image.open(tmp_path / "all/0/1.png")
+        255 * labels.masks(labels.expressions[0].objects, [1]).max(0)[0], Image.open(tmp_path / "all/0/1.png")
     )
 
     call(predict, "segment", video, *TEXTS, "--model", model, "--out", tmp_path / "none", "--threshold", 1)
     nothing = json.loads((tmp_path / "none" / "results.json").read_text())
-    assert nothing["annotations"] == [] and nothing["categories"] == results.dataset["categories"]
+    assert nothing["annotations"] == nothing["categories"] == []
     assert "from 0 to 1" in refused(capsys, predict, "segment", video, "a", "--out", tmp_path / "x", "--threshold", 80)
 
     call(predict, "explain", video, TEXTS[0], "--model", model, "--out", tmp_path / "why")

@@ -116,6 +116,13 @@ def test_segment_writes_what_the_python_api_returns_and_never_overwrites(masks, 
     assert (tmp_path / "overlay.mp4").stat().st_size and "already exists" in refused(capsys, predict, *command)
 
 
+def test_what_segment_writes_can_be_trained_on(masks, tmp_path, capsys):
+    frames = masks / "data" / "train" / "JPEGImages" / VIDEOS[1].name
+    call(predict, "segment", frames, *TEXTS[:2], "--model", masks / "run" / "model", "--out", tmp_path / "labels")
+    call(train_rvos, "--data", tmp_path / "labels", "--preset", "toy", "--iterations", 1, "--out", tmp_path / "run")
+    assert "J&F" in capsys.readouterr().out and (tmp_path / "run" / "model").is_dir()
+
+
 def test_segment_says_when_a_target_is_absent(masks, tmp_path, capsys):
     rvos_model(one_target=False, threshold=0.999).save(tmp_path / "model")
     frames = masks / "data" / "train" / "JPEGImages" / VIDEOS[1].name

@@ -13,6 +13,7 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ",;\t|"
 MAX_BYTES = 256 << 20
 MAX_HEADER_LINE = 50
+FORMULA = r"'*[=+\-@]"  # a spreadsheet would compute a cell that starts so, unless an apostrophe comes first
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def read_table(path: str | Path, columns: Sequence[str], optional: Sequence[str]
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     rows, where = [], f"{path}, line {start + 1}"
     try:
-        for cells in ([cell.strip() for cell in record] for record in reader):
+        for cells in ([re.sub(f"^'(?={FORMULA})", "", cell.strip()) for cell in record] for record in reader):
             if any(cells[width:]):
                 raise InputError(f"{where}: more cells than the header has; put quotes around text with {separator!r}")
             by_label = dict(zip(header, cells))
@@ -75,6 +76,12 @@ def read_table(path: str | Path, columns: Sequence[str], optional: Sequence[str]
     except csv.Error as error:
         raise InputError(f"{where}: a quotation mark is unclosed or misplaced ({error})") from error
     return rows
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """For a spreadsheet, which needs the byte-order mark to read UTF-8, and for `read_table`."""
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows([re.sub(f"^(?={FORMULA})", "'", cell) for cell in row] for row in [columns, *rows])
 
 
 def _label(cell: str) -> str:

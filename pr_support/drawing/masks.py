@@ -1,7 +1,7 @@
 """Masks drawn over frames."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -22,9 +22,11 @@ COLOURS = np.array(
     np.uint8,
 )
 THUMBNAIL_SIDE = 320
-OPACITY = 140  # of 255
+OPACITY = 0.55
 STRIPES = 100  # across a frame's longer side
 LEGEND_LINES, LEGEND_WIDTH = 24, 320  # at most, and in pixels at least
+
+Window = tuple[slice, slice]  # rows and columns
 
 
 def colour(index: int) -> tuple[int, ...]:
@@ -34,25 +36,56 @@ def colour(index: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * 0.382 % 1, 0.6, 0.9))
 
 
-def overlay(frame: np.ndarray, masks: np.ndarray, step: int = 1) -> np.ndarray:
-    """A uint8 [h, w, 3] frame with bool [texts, H, W] masks, `step` times its size, each tinted in its own colour.
+def cropped(mask: np.ndarray, step: int) -> tuple[Window, np.ndarray]:
+    """Where the object lies once an [H, W] mask is made `step` times smaller, and that part of it."""
+    mask = mask[::step]
+    rows = extent(mask.any(axis=1))
+    columns = extent(mask[rows].any(axis=0)[::step])
+    return (rows, columns), np.array(mask[rows, ::step][:, columns], bool)
+
+
+def extent(filled: np.ndarray) -> slice:
+    places = np.flatnonzero(filled)
+    return slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
+
+
+def overlay(frame: np.ndarray, masks: Iterable[np.ndarray], step: int = 1) -> np.ndarray:
+    """A uint8 [h, w, 3] frame with bool [H, W] masks, `step` times its size, each tinted in its own colour.
 
     Where masks overlap they take turns, in stripes, so that none hides another.
     """
-    image, masks = Image.fromarray(frame), np.asarray(masks, bool)[:, ::step, ::step]
-    sharing, turn = masks.sum(0, dtype=np.int16), np.zeros(frame.shape[:2], np.int16)
+    parts = [cropped(mask, step) for mask in masks]
+    sharing, turn, owners = np.zeros((3, *frame.shape[:2]), np.int16)
+    for window, part in parts:
+        sharing[window] += part
     rows, columns = np.nonzero(sharing > 1)
     turn[rows, columns] = (rows + columns) // max(1, max(frame.shape) // STRIPES) % sharing[rows, columns]
-    for index, mask in enumerate(masks):
-        if mask.any():
-            image.paste(colour(index), mask=Image.fromarray((mask & (turn == 0)) * np.uint8(OPACITY)))
-            turn -= mask
+    for index, (window, part) in enumerate(parts):
+        np.copyto(owners[window], index, where=part & (turn[window] == 0))
+        turn[window] -= part
+    palette, covered = np.array([colour(index) for index in range(len(parts))]).reshape(-1, 3), np.nonzero(sharing)
+    tinted = frame.copy()
+    tinted[covered] = (1 - OPACITY) * frame[covered] + OPACITY * palette[owners[covered]]
+    return tinted
+
+
+def numbered(frame: np.ndarray, masks: Iterable[np.ndarray], step: int = 1) -> np.ndarray:
+    """The frame with each mask's number, counted from 1, above it."""
+    image, font = Image.fromarray(frame), ImageFont.load_default(height := line_height(frame.shape[1]) * 0.75)
+    for number, ((rows, columns), part) in enumerate((cropped(mask, step) for mask in masks), start=1):
+        if part.size:
+            place = (columns.start + columns.stop) / 2, max(rows.start - 2, height)
+            ImageDraw.Draw(image).text(place, str(number), "white", font, "ms", stroke_width=1, stroke_fill="black")
     return np.array(image)
+
+
+def line_height(width: int) -> int:
+    return max(16, width // 40)
 
 
 def legend(labels: Sequence[str], width: int) -> np.ndarray:
     """A uint8 [h, w, 3] band, `width` or LEGEND_WIDTH wide, with a line for each mask's colour and label."""
-    width, line = max(width, LEGEND_WIDTH), max(16, width // 40)
+    width, line = max(width, LEGEND_WIDTH), line_height(width)
     lines = [*labels[:LEGEND_LINES], *[f"and {len(labels) - LEGEND_LINES} more"] * (len(labels) > LEGEND_LINES)]
     image, font = Image.new("RGB", (width, line * len(lines) + 4)), ImageFont.load_default(0.75 * line)
     draw = ImageDraw.Draw(image)

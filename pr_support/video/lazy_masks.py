@@ -14,13 +14,19 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from einops import rearrange
+from PIL import Image
 from torch import Tensor
 
 from pr_support.devices import default_device, send, slices
 from pr_support.errors import InputError
+from pr_support.video.images import Size
 from pr_support.video.key_frames import KeyFrames, as_tensor
 
 BYTES_KEPT = {"cuda": 1 << 29}  # on the device; more than this goes to disk
+SAME_THING = 0.7  # the IoU over a video above which two masks are of one thing
+FRAMES_COMPARED = 32  # for that IoU. A thing that none of them shows is taken to be like no other.
+
+Group = tuple[int, ...]
 
 
 class Spill:
@@ -105,17 +111,27 @@ class Found(NamedTuple):
         return cls(vectors[kept].float(), chances[kept].tolist(), float(chances.max()))
 
 
+class Objects(NamedTuple):
+    """What several texts found, with each thing once. A group is the rows of `Masks.vectors` that make one mask."""
+
+    groups: list[Group]  # first one for each object, and then those others that a text needs
+    meant: list[dict[int, float]]  # for each text, its objects and their chances
+    masks: list[int]  # for each text, its group
+
+
 class Masks(Sequence):
     """One boolean [texts, h, w] array for each frame, at the video's own size, computed when it is asked for."""
 
     def __init__(self, frames: KeyFrames, found: list[Found]) -> None:
         self.frames, self.found = frames, found
         self.vectors = torch.cat([own.vectors for own in found])
+        ends = accumulate((len(own.vectors) for own in found), initial=0)
+        self.groups = [tuple(range(start, end)) for start, end in pairwise(ends)]  # of each text
         self.positions = np.interp(frames.all_times, frames.all_times[frames.indices], np.arange(len(frames.indices)))
 
     @abstractmethod
-    def unions(self, indices: Sequence[int], groups: list[list[int]]) -> Iterator[np.ndarray]:
-        """For each of the ascending frames, one mask for each group of objects."""
+    def unions(self, indices: Sequence[int], groups: list[Group], blanks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each of the ascending frames, the next of the `blanks`, with one mask drawn for each group."""
 
     def __len__(self) -> int:
         return len(self.frames.video)
@@ -129,11 +145,41 @@ class Masks(Sequence):
             return next(self.at([wanted]))
         return list(self.at(sorted(wanted)))[:: 1 if wanted.step > 0 else -1]
 
-    def at(self, indices: Sequence[int], and_objects: bool = False) -> Iterator[np.ndarray]:
-        """The masks of ascending frames. `and_objects` adds, after the texts', one for each object of each text."""
-        ends = list(accumulate((len(own.vectors) for own in self.found), initial=0))
-        groups = [list(range(start, end)) for start, end in pairwise(ends)]
-        return self.unions(indices, groups + [[row] for row in range(ends[-1]) if and_objects])
+    def at(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        """The masks of ascending frames."""
+        blanks = (np.zeros((len(self.groups), *self.frames.video.size), bool) for _ in indices)
+        return self.unions(indices, self.groups, blanks)
+
+    def with_frames(self, groups: list[Group], size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Every frame at `size`, with the masks of `groups`, which last only until the next frame is asked for."""
+        return zip(self.frames.video.frames(size=size), self.unions(range(len(self)), groups, self.wiped(groups)))
+
+    def wiped(self, groups: list[Group]) -> Iterator[np.ndarray]:
+        """The same array again and again. For many large masks, fresh memory costs more than drawing them does."""
+        masks = np.zeros((len(groups), *self.frames.video.size), bool)
+        while True:
+            yield masks
+            masks.fill(False)
+
+    def equals(self) -> list[int]:
+        """For each row, the first with the very same vectors."""
+        first: dict[bytes, int] = {}
+        return [first.setdefault(own.tobytes(), row) for row, own in enumerate(self.vectors.cpu().numpy())]
+
+    def alikes(self) -> list[int]:
+        """For each row, the first that is the same thing in the video."""
+        return self.equals()
+
+    def objects(self) -> Objects:
+        equals, alikes = self.equals(), self.alikes()
+        things = list(dict.fromkeys(alikes))
+        needed = [tuple(sorted({equals[row] for row in group})) for group in self.groups]
+        groups = list(dict.fromkeys([*((row,) for row in things), *needed]))
+        meant = [
+            {things.index(alikes[row]): chance for chance, row in sorted(zip(own.chances, group))}  # the highest wins
+            for own, group in zip(self.found, self.groups)
+        ]
+        return Objects(groups, meant, [groups.index(group) for group in needed])
 
     def blend(self, index: int) -> Tensor:
         """The [objects, c] vectors of a frame, between those of two key frames. If one is NaN, the nearer decides."""
@@ -158,18 +204,30 @@ class LazyMasks(Masks):
         self.spill, self.features_of, self.mask_logits = spill, features_of, mask_logits
         self.keys = {int(frame): key for key, frame in enumerate(frames.indices)}
 
-    def unions(self, indices: Sequence[int], groups: list[list[int]]) -> Iterator[np.ndarray]:
+    def alikes(self) -> list[int]:
+        """Each text has its own vectors for a thing, so it is the masks that are compared, on some key frames."""
+        shared = self.vectors.new_zeros(len(self.vectors), len(self.vectors))
+        for key in range(0, len(self.keys), math.ceil(len(self.keys) / FRAMES_COMPARED)):
+            inside = rearrange(self.mask_logits(self.vectors[:, key], self.spill[key]) > 0, "e h w -> e (h w)").float()
+            shared += inside @ inside.T
+        areas = shared.diagonal()
+        alike = (shared > SAME_THING * (areas + areas[:, None] - shared)).cpu().numpy()
+        firsts: list[int] = []
+        for row in range(len(alike)):
+            firsts.append(next((first for first in firsts if alike[row, first]), row))
+        return firsts
+
+    def unions(self, indices: Sequence[int], groups: list[Group], blanks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         size, device = self.frames.video.size, self.vectors.device
         filled = np.flatnonzero([len(group) for group in groups])
         chunks = self.frames.chunks(device, [index for index in indices if index not in self.keys])
         between = (features for chunk in chunks for features in self.features_of(chunk))
-        for index in indices:
-            masks = np.zeros((len(groups), *size), bool)
+        for index, masks in zip(indices, blanks):
             if len(filled):
                 features = self.spill[self.keys[index]] if index in self.keys else next(between).float()
                 logits = self.mask_logits(self.blend(index), features).float()
                 for some in slices(len(filled), math.prod(size) // 4, device):  # most rows are skipped
-                    unions = [logits[groups[row][0] : groups[row][-1] + 1].amax(0) for row in filled[some]]
+                    unions = [logits[list(groups[row])].amax(0) for row in filled[some]]
                     fill_masks(masks, filled[some], torch.stack(unions))
             yield masks
 
@@ -181,16 +239,25 @@ class BoxMasks(Masks):
         super().__init__(frames, found)
         self.cut_out = cut_out
 
-    def unions(self, indices: Sequence[int], groups: list[list[int]]) -> Iterator[np.ndarray]:
-        video = self.frames.video
-        pixels = video.frames([index for index in indices if self.blend(index).isfinite().any()])
-        for index in indices:
-            masks, boxes = np.zeros((len(groups), *video.size), bool), self.blend(index)
-            if present := boxes[:, 0].isfinite().nonzero()[:, 0].tolist():
-                distinct, copies = boxes[present].unique(dim=0, return_inverse=True)
-                cut = self.cut_out(as_tensor([next(pixels)])[0], distinct)
-                objects = {row: cut[copy] for row, copy in zip(present, copies.tolist())}
-                for mask, group in zip(masks, groups):
-                    for row in objects.keys() & group:
-                        mask |= objects[row]
-            yield masks
+    def unions(self, indices: Sequence[int], groups: list[Group], blanks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        with_boxes = [index for index in indices if self.blend(index).isfinite().any()]
+        pixels, wanted = self.frames.video.frames(with_boxes), set(with_boxes)
+        for index, masks in zip(indices, blanks):
+            yield self.draw(masks, groups, index, next(pixels)) if index in wanted else masks
+
+    def with_frames(self, groups: list[Group], size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """`cut_out` needs each frame whole, so one decoding serves both."""
+        for (index, frame), masks in zip(enumerate(self.frames.video.frames()), self.wiped(groups)):
+            small = Image.fromarray(frame).resize(size[::-1], Image.Resampling.BOX, reducing_gap=1)
+            yield np.asarray(small), self.draw(masks, groups, index, frame)
+
+    def draw(self, masks: np.ndarray, groups: list[Group], index: int, frame: np.ndarray) -> np.ndarray:
+        boxes = self.blend(index)
+        if present := boxes[:, 0].isfinite().nonzero()[:, 0].tolist():
+            distinct, copies = boxes[present].unique(dim=0, return_inverse=True)
+            cut = self.cut_out(as_tensor([frame])[0], distinct)
+            objects = {row: cut[copy] for row, copy in zip(present, copies.tolist())}
+            for mask, group in zip(masks, groups):
+                for row in objects.keys() & group:
+                    mask |= objects[row]
+        return masks

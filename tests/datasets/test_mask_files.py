@@ -10,23 +10,37 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from pr_support.datasets.rvos import read_split
-from pr_support.datasets.rvos.coco_results import Answer
 from pr_support.datasets.rvos.predictions import read_predicted_masks, write_segmentation, write_submission
+from pr_support.datasets.rvos.segmented import Answer, Origin
 from pr_support.drawing.masks import legend
 from pr_support.errors import InputError
 from pr_support.video import open_video
 
-BOX = [Answer("box", 0.9, [0.9])]
+BOX = [Answer("box", 0.9, {0: 0.9}, mask=0)]
+
+
+def write(out, video, answers, masks):
+    write_segmentation(out, Origin(["clip"], None), video, answers, lambda size: zip(video.frames(size=size), masks))
 
 
 def test_segmentation_is_black_and_white_masks_with_an_overlay_and_reports_absent_targets(tmp_path):
     masks = np.stack([truth()[0], np.zeros((T, H, W), bool)], axis=1)
     out = tmp_path / "out é"
-    answers = [Answer("../box", 0.9, [0.9]), Answer("camel", 0.1, [])]
-    write_segmentation(out, open_video(ramp(), fps=5), answers, iter(masks[:, [0, 1, 0]]))
-    assert sorted(os.listdir(out)) == ["0", "1", "overlay.mp4", "results.json", "texts.txt"]
+    answers = [Answer("../box", 0.9, {0: 0.9}, mask=0), Answer("camel", 0.1, {}, mask=1)]
+    write(out, open_video(ramp(), fps=5), answers, masks)
+    assert sorted(os.listdir(out)) == [
+        "0",
+        "1",
+        "overlay.mp4",
+        "results.json",
+        "segment.json",
+        "texts.csv",
+        "texts.txt",
+    ]
     results = COCO(out / "results.json")
-    assert [(kind["name"], kind["confidence"]) for kind in results.cats.values()] == [("../box", 0.9), ("camel", 0.1)]
+    assert list(results.cats.values()) == [{"id": 1, "name": "object1"}]
+    rows = (out / "texts.csv").read_text("utf-8-sig").splitlines()
+    assert rows[1:] == ["clip,object1,../box,0.9000", "clip,none,camel,0.1000"]
     assert np.array_equal([results.annToMask(shape) for shape in results.anns.values()], truth()[0])
     rows, columns = truth()[0, 0].nonzero()
     assert results.anns[1]["bbox"] == [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
@@ -35,12 +49,12 @@ def test_segmentation_is_black_and_white_masks_with_an_overlay_and_reports_absen
         assert np.array_equal(image, 255 * mask) and np.array_equal(image.convert("L"), 255 * mask)
     video = open_video(out / "overlay.mp4")
     assert video.times == pytest.approx(np.arange(T) / 5)
-    red, green, _ = list(video.frames())[-1][6, 20].astype(int)
+    red, green, _ = list(video.frames())[-1][8, 16].astype(int)
     assert red - green > 60
 
 
 def test_a_large_video_keeps_its_size_in_the_masks_and_shrinks_in_the_overlay(tmp_path):
-    write_segmentation(tmp_path, open_video(ramp(1, 35, 1301)), BOX, np.ones((1, 2, 35, 1301), bool))
+    write(tmp_path, open_video(ramp(1, 35, 1301)), BOX, np.ones((1, 1, 35, 1301), bool))
     assert Image.open(tmp_path / "0" / "00000.png").size == (1301, 35)
     assert open_video(tmp_path / "overlay.mp4").size == (18 + len(legend(["box"], 651)), 652)
 
@@ -48,21 +62,21 @@ def test_a_large_video_keeps_its_size_in_the_masks_and_shrinks_in_the_overlay(tm
 @pytest.mark.parametrize(("rotation", "shown"), [(0, Fraction(4, 3)), (90, Fraction(3, 4))])
 def test_the_overlay_keeps_the_pixels_aspect(tmp_path, rotation, shown):
     video = open_video(save_video(tmp_path / "a.mp4", ramp(), rotation=rotation, aspect=Fraction(4, 3)))
-    write_segmentation(tmp_path / "out", video, BOX, np.ones((T, 2, *video.size), bool))
+    write(tmp_path / "out", video, BOX, np.ones((T, 1, *video.size), bool))
     with av.open(str(tmp_path / "out" / "overlay.mp4")) as container:
         assert container.streams.video[0].sample_aspect_ratio == shown
 
 
 def test_the_overlay_keeps_the_clock_of_a_picture_that_starts_late(tmp_path):
     video = open_video(save_video(tmp_path / "a.mp4", ramp(3), milliseconds=[2000, 2100, 2200], sound=3))
-    write_segmentation(tmp_path / "out", video, BOX, np.ones((3, 2, H, W), bool))
+    write(tmp_path / "out", video, BOX, np.ones((3, 1, H, W), bool))
     assert open_video(tmp_path / "out" / "overlay.mp4").times == pytest.approx([0, 2.1, 2.2])
 
 
-@pytest.mark.parametrize("shape", [(T - 1, 2, H, W), (T, 2, W, H), (T, 1, H, W)])
+@pytest.mark.parametrize("shape", [(T - 1, 1, H, W), (T, 1, W, H)])
 def test_masks_that_do_not_fit_leave_no_output(tmp_path, shape):
     with pytest.raises(ValueError):
-        write_segmentation(tmp_path / "out", open_video(ramp()), BOX, np.zeros(shape, bool))
+        write(tmp_path / "out", open_video(ramp()), BOX, np.zeros(shape, bool))
     assert not os.listdir(tmp_path)
 
 

@@ -20,7 +20,8 @@ from mask_samples import (
     truth,
 )
 
-from pr_support.datasets.rvos import check, read_split
+import score
+from pr_support.datasets.rvos import check, preview, read_split, read_splits
 from pr_support.errors import InputError
 
 LABELLED = (1, 3, 4)
@@ -132,6 +133,8 @@ def in_coco(change):
         (colours, lambda folder: (folder / "labelmap.txt").write_text("\nbox red"), "line 2"),
         (coco, in_coco(lambda c: [shape.update(segmentation=[]) for shape in c["annotations"]]), "holds no masks"),
         (coco, in_coco(lambda c: c["annotations"][0].update(segmentation=[[0, 0, 1e9, 0, 1, 1]])), "polygon"),
+        (coco, in_coco(lambda c: c["annotations"][-1].update(bbox=[50, 2, 9, 8])), "6: 'bbox' must"),
+        (coco, in_coco(lambda c: c["annotations"][-1].update(bbox=[2, 2, 9])), "6: 'bbox' must"),
         (coco, in_coco(lambda c: c["annotations"][0].update(image_id=99)), "not listed"),
         (coco, in_coco(lambda c: c["images"][1].update(width=H, height=W)), "24x40 pixels"),
     ],
@@ -199,3 +202,64 @@ def test_shapes_of_one_label_in_one_frame_are_joined(data):
     in_coco(lambda content: [shape.pop("attributes") for shape in content["annotations"]])(data / "labels" / "clip")
     (video,) = read_split(table(data, "clip,box,the boxes")).videos
     assert np.array_equal(video.masks(video.objects, LABELLED)[0], truth()[:, LABELLED].any(axis=0))
+
+
+def boxes(folder):
+    """`coco`, as CVAT exports rectangles."""
+    coco(folder)
+
+    def as_boxes(content):
+        del content["annotations"][-1]
+        for shape in content["annotations"]:
+            t, first = shape["image_id"] - 1, shape["attributes"]["track_id"] == 0
+            shape.update(segmentation=[], bbox=[3 * t, 2, 9, 8] if first else [25, 14, 15, 8])
+
+    in_coco(as_boxes)(folder)
+    return "0", "1"
+
+
+@pytest.mark.parametrize("export", [palettes, colours, coco, boxes])
+def test_every_kind_of_labels_gives_the_same_boxes(data, export):
+    a, b = export(data / "labels" / "clip")
+    (video,) = read_split(table(data, f"clip,{a},first", f"clip,{b},second")).videos
+    one, two = video.objects
+    assert (video.has_masks, video.has_frames) == (export != boxes, True)
+    assert video.boxes(3) == {one: (9 / W, 2 / H, 18 / W, 10 / H), two: (25 / W, 14 / H, 1, 22 / H)}
+    assert list(video.boxes(4)) == [one]
+    assert np.array_equal(video.masks(video.objects, LABELLED), truth()[:, LABELLED])
+
+
+def test_boxes_need_no_frames_and_include_the_tracks_that_no_text_means(tmp_path, caplog):
+    for split in "train", "val":
+        boxes(tmp_path / split / "labels" / "clip")
+        in_coco(lambda content: content["images"].reverse())(tmp_path / split / "labels" / "clip")
+        table(tmp_path / split, "clip,0,a box")
+    (video,) = pickle.loads(pickle.dumps(read_splits(tmp_path).test))
+    assert (video.name, video.has_frames, video.video.size, len(video.video)) == ("clip", False, (H, W), T)
+    assert video.labelled == LABELLED and list(video.boxes(1)) == ["box 0", "box 1"]
+    assert "has no frames for 1 of 1 videos" in caplog.text
+    preview([video], tmp_path / "labels.png")
+    in_coco(lambda content: content["annotations"][-1].update(bbox=[1, 1, 5, 5]))(tmp_path / "train/labels/clip")
+    assert check([video]) != check(read_split(tmp_path / "train"))
+
+
+def test_a_rotated_box_becomes_the_upright_one_around_it(data):
+    boxes(data / "labels" / "clip")
+    in_coco(lambda content: content["annotations"][0]["attributes"].update(rotation=90))(data / "labels" / "clip")
+    (video,) = read_split(table(data, "clip,0,a box")).videos
+    assert video.boxes(1)["box 0"] == pytest.approx((3.5 / W, 1.5 / H, 11.5 / W, 10.5 / H))
+
+
+def test_a_bare_box_among_masks_counts_only_if_a_text_means_it(data, caplog):
+    coco(data / "labels" / "clip")
+    in_coco(lambda content: content["annotations"][-1].update(bbox=[0, 0, 4, 6]))(data / "labels" / "clip")
+    (video,) = read_split(table(data, "clip,0,a mask")).videos
+    assert video.has_masks and video.labelled == LABELLED and not caplog.text
+    (video,) = read_split(table(data, "clip,0,a mask", "clip,2,a box")).videos
+    assert not video.has_masks and video.labelled == (0, *LABELLED) and "box 2 has a box" in caplog.text
+
+
+def test_boxes_are_no_truth_for_masks(data):
+    boxes(data / "labels" / "clip")
+    with pytest.raises(InputError, match="labels of clip are boxes"):
+        score.rvos(table(data, "clip,0,a box"), data, report=score.Report())

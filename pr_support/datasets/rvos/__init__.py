@@ -14,6 +14,7 @@ from pr_support.datasets.masks import MaskSplit, MaskVideo, StoredMasks
 from pr_support.datasets.rvos.benchmarks import mevis_file, palette_file, read_mevis, read_palette
 from pr_support.datasets.rvos.own import read_own, table_file
 from pr_support.datasets.rvos.pictures import preview
+from pr_support.datasets.rvos.segmented import is_segmented, read_parent, read_segmented, segmented_in
 from pr_support.datasets.splits import Splits
 from pr_support.errors import InputError
 
@@ -21,6 +22,7 @@ __all__ = ["check", "preview", "read_labelled_split", "read_split", "read_splits
 
 DIGEST_LENGTH = 16  # 64 bits: enough to notice a change, and short enough to print
 MAX_VALIDATION_VIDEOS = 8  # each is segmented several times in a run
+SPLIT_NAMES = ("train", "val", "valid", "valid_u")
 log = logging.getLogger(__name__)
 
 
@@ -33,11 +35,18 @@ def read_split(folder: str | Path) -> MaskSplit:
         return read_palette(folder, meta)
     if meta := mevis_file(folder):
         return read_mevis(folder, meta)
+    if is_segmented(folder):
+        return MaskSplit("own", [read_segmented(folder)])
+    segmented = segmented_in(folder)
     if table := table_file(folder):
+        if segmented:
+            log.warning(f"{table} lists the labels, so what segment wrote to {segmented[0]} is not read.")
         return read_own(folder, table)
+    if segmented:
+        return read_parent(folder, segmented)
     if (folder / "train").is_dir():
         raise InputError(f"{folder} is a whole data set: name one of its splits, such as {folder / 'train'}")
-    raise InputError(f"{folder} holds neither a meta_expressions.json nor a CSV file of video,object,text")
+    raise InputError(f"{folder} holds no meta_expressions.json, CSV file of video,object,text or output of segment")
 
 
 def read_labelled_split(folder: str | Path) -> MaskSplit:
@@ -51,7 +60,8 @@ def read_labelled_split(folder: str | Path) -> MaskSplit:
 def read_splits(data: str | Path, seed: int = 0, held_out: Sequence[str] | None = None) -> Splits[MaskVideo]:
     """A benchmark's folder, or a single split. What it does not provide is held out of the training videos."""
     data = Path(data)
-    if not (data / "train").is_dir():
+    # Among folders that segment wrote, one that is called train may just be of a train.
+    if not (data / "train").is_dir() or any(folder.name not in SPLIT_NAMES for folder in segmented_in(data)):
         return hold_out(read_labelled_split(data), None, seed, held_out)
     train, test = read_labelled_split(data / "train"), None
     if (data / "valid_u").is_dir():

@@ -1,6 +1,7 @@
 """One video's labels in COCO's format, as CVAT exports them: masks, polygons and boxes."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -36,8 +37,11 @@ def coco_files(path: Path) -> list[Path]:
     return [file for file in listed if file.suffix == ".json"]
 
 
-def read_coco(source: Path, video: Video | None) -> Labels:
-    """An object is a track. A label stands for all its tracks and untracked shapes."""
+def read_coco(source: Path, video: Video | None, one_object: str | None = None) -> Labels:
+    """An object is a track. A label stands for all its tracks and untracked shapes.
+
+    A label that matches the pattern `one_object` is a single object, however many tracks it was drawn as.
+    """
     from pycocotools.mask import merge, toBbox
 
     contents = {path: read_json(path) for path in coco_files(source)}
@@ -47,6 +51,7 @@ def read_coco(source: Path, video: Video | None) -> Labels:
     drawn = defaultdict[tuple[str, int], list[Any]](list)
     boxes = defaultdict[int, dict[str, Box]](dict)
     for label, track, frame, rles, box in shapes_of(contents, video):
+        track = None if one_object and re.fullmatch(one_object, label) else track
         name = label if track is None else f"{label} {track}"
         for alias in [label] if track is None else [label, name, str(track)]:
             names[alias][name] = None

@@ -29,7 +29,7 @@ class Labels(NamedTuple):
 
 
 def is_export(path: Path) -> bool:
-    return (path / "labelmap.txt").is_file() or any(path.glob("annotations/*.json"))
+    return (path / "labelmap.txt").is_file() or any(path.glob("annotations/[!.]*.json"))
 
 
 def image_folders(top: Path) -> list[Path]:

@@ -18,6 +18,7 @@ from pr_support.datasets.rvos.label_formats import (
     read_colours,
     read_images,
 )
+from pr_support.datasets.rvos.run_lengths import TrackMasks
 from pr_support.datasets.tables import TABLE_SUFFIXES, Row, read_table
 from pr_support.errors import InputError
 from pr_support.video import open_video
@@ -56,6 +57,9 @@ def read_own(folder: Path, table: Path) -> MaskSplit:
         wanted = f"video or frames, such as {folder / 'videos' / key}.mp4"
         video = open_video(only(sources, first, wanted)) if sources or not coco_files(path) else None
         labels = read_labels(path, video)
+        if not labels.frames and not labels.boxes:
+            unread = "GIF and .npy files are not"
+            raise InputError(f"{path} holds no masks, polygons or boxes that can be read ({unread}): {FORMAT_ADVICE}")
         name = labels.masks.video.name if footage[key] or path.is_file() else path.name
         videos.append(labelled_video(name, labels, read_expressions(listed, labels, path)))
     if blank := [video.name for video in videos if not video.has_frames]:
@@ -64,25 +68,22 @@ def read_own(folder: Path, table: Path) -> MaskSplit:
     return MaskSplit("own", videos)
 
 
-def read_labels(path: Path, video: Video | None) -> Labels:
+def read_labels(path: Path, video: Video | None, one_object: str | None = None) -> Labels:
     """Only COCO files can do without the video."""
     if path.suffix.lower() == ".zip" and path.is_file():
         raise InputError(f"{path}: unzip it into a folder named {path.stem}")
     if video is None or coco_files(path):
-        labels = read_coco(path, video)
-    elif (path / "labelmap.txt").is_file():
-        labels = read_colours(path, video)
-    else:
-        labels = read_images(path, video)
-    if not labels.frames and not labels.boxes:
-        unread = "GIF and .npy files are not"
-        raise InputError(f"{path} holds no masks, polygons or boxes that can be read ({unread}): {FORMAT_ADVICE}")
-    return labels
+        return read_coco(path, video, one_object)
+    if not path.is_dir():
+        raise InputError(f"{path} is missing")
+    return read_colours(path, video) if (path / "labelmap.txt").is_file() else read_images(path, video)
 
 
 def labelled_video(name: str, labels: Labels, expressions: tuple[Expression, ...]) -> MaskVideo:
     """If a text means an object that somewhere has only a box, all the video's labels count as boxes."""
     frames = labels.masks.video
+    if not labels.frames and not labels.boxes:  # nothing is drawn, and so every text means nothing in every frame
+        labels = labels._replace(frames=tuple(range(len(frames))), masks=TrackMasks(frames, Path(), {}), boxes=None)
     video = MaskVideo(name, frames, frames.frame_names, expressions, labels.frames, labels.masks, labels.boxes)
     boxed = [meant for meant in video.objects if meant in labels.boxed]
     if not labels.boxes or (labels.frames and not boxed):
@@ -129,7 +130,7 @@ def read_expressions(rows: Iterable[Row], labels: Labels, source: Path) -> tuple
         for name in [cell] if cell in known else re.split(r" ?\+ ?", cell):
             name = name if name in known else re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)  # as a spreadsheet has it
             if name not in known:
-                choices = ", ".join(list(labels.names)[:NAMES_SHOWN]) or "only black or transparent background"
+                choices = ", ".join(list(labels.names)[:NAMES_SHOWN]) or "only background"
                 raise InputError(
                     f"{row.where}: {source} has no object {name!r}. It has {choices}. "
                     "Join several with +, or write none for a text that means nothing in the video"

@@ -1,24 +1,27 @@
 """Predicted masks on disk: a PNG for each text and frame, an overlay video, and the benchmarks' submissions."""
 
+import io
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from pr_support.datasets.masks import MaskSplit, MaskVideo
-from pr_support.datasets.rvos.coco_results import Answer, results_writer
+from pr_support.datasets.rvos.coco_results import results_writer
 from pr_support.datasets.rvos.label_images import read_labels
 from pr_support.datasets.rvos.scoring import Segment, every_frame, write_texts
-from pr_support.drawing.masks import COLOURS, legend, overlay, shrunk
+from pr_support.datasets.rvos.segmented import RESULTS, Answer, Origin, write_labels
+from pr_support.drawing.masks import COLOURS, legend, numbered, overlay, shrunk
 from pr_support.errors import InputError
 from pr_support.outputs import whole
 from pr_support.video.frames import Video
-from pr_support.video.images import expect_size
+from pr_support.video.images import Size, expect_size
 from pr_support.video.threads import THREADS
 
 __all__ = ["check_predictions", "overlay", "read_predicted_masks", "write_segmentation", "write_submission"]
@@ -28,60 +31,68 @@ OBJECT_COLOURS = bytes(3) + np.resize(COLOURS, (255, 3)).tobytes()
 OVERLAY_FPS = 10.0  # for frames that come with no rate
 OVERLAY_SIDE = 1280  # pixels: enough to judge a mask by, and quick to encode
 
+Shown = Callable[[Size], Iterable[tuple[np.ndarray, np.ndarray]]]
 
-def write_png(path: Path, values: np.ndarray, palette: bytes = GREYS) -> None:
+
+def as_png(values: np.ndarray, palette: bytes = GREYS) -> bytes:
     """With a palette of greys every reader sees the values, and Pillow skips the row filters, which cost the most."""
-    image = Image.fromarray(values)
+    image, file = Image.fromarray(values), io.BytesIO()
     image.putpalette(palette)
-    image.save(path, compress_type=zlib.Z_RLE)
+    image.save(file, "PNG", compress_type=zlib.Z_RLE)
+    return file.getvalue()
 
 
-def saved(
-    folders: Sequence[Path], video: Video, masks: Iterable[np.ndarray], objects: int = 0
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Write each frame's masks as 0 and 255, one to a folder, and pass them on. `objects` more are only passed on."""
-    for folder in folders:
+@contextmanager
+def mask_writer(video: Video, rows: Mapping[Path, int]) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Yield write(frame's index, masks), which saves each folder's row as 0 and 255. A shared row is encoded once."""
+    distinct = sorted(set(rows.values()))
+    for folder in rows:
         folder.mkdir(parents=True)
 
-    def save(folder: Path, name: str, mask: np.ndarray) -> None:
-        expect_size(mask.shape, video.size, f"the mask predicted for frame {name} of {video.name}")
-        write_png(folder / f"{name}.png", mask * np.uint8(255))
+    def write(index: int, masks: np.ndarray) -> None:
+        name = video.frame_names[index]
+        expect_size(masks.shape[1:], video.size, f"the mask predicted for frame {name} of {video.name}")
+        files = dict(zip(distinct, pool.map(lambda row: as_png(masks[row] * np.uint8(255)), distinct)))
+        for folder, row in rows.items():
+            (folder / f"{name}.png").write_bytes(files[row])
 
     with ThreadPoolExecutor(THREADS) as pool:
-        for index, frame in enumerate(every_frame(masks, len(video), len(folders) + objects)):
-            name = video.frame_names[index]
-            writing = pool.map(save, folders, [name] * len(folders), frame)
-            yield name, frame
-            list(writing)
+        yield write
 
 
-def write_segmentation(out: str | Path, video: Video, answers: Sequence[Answer], masks: Iterable[np.ndarray]) -> None:
-    """Write out/<index of text>/<frame>.png, texts.txt, results.json and overlay.mp4.
+def write_segmentation(out: Path, origin: Origin, video: Video, answers: list[Answer], frames: Shown) -> list[Answer]:
+    """Write out/<index of text>/<frame>.png, overlay.mp4, and the labels that segmented.py reads back.
 
-    Each frame's `masks` are one for each answer, and then one for each object of each answer.
+    `frames` gives each frame, at the size that it is asked for, with its masks. The first of those are the objects'.
+    The answers are returned without any object that has no pixel in any frame, since no label could name it.
     """
     from pr_support.video.writer import video_writer
 
-    (size, step), texts = shrunk(video.size, OVERLAY_SIDE), [" ".join(answer.text.split()) for answer in answers]
+    size, step = shrunk(video.size, OVERLAY_SIDE)
     times = video.times or [index / OVERLAY_FPS for index in range(len(video))]
     times = [0, *times[1:]]  # a player starts its clock at the first frame of a file that has no sound
-    notes = [f"{answer.confidence:.2f}" if answer.chances else "not found" for answer in answers]
-    band = legend([f"{note}: {text}" for note, text in zip(notes, texts)], size[1])
+    notes = [f"{answer.confidence:.2f}" if answer.objects else "not found" for answer in answers]
+    band = legend([f"{note}: {answer.text}" for note, answer in zip(notes, answers)], size[1])
     canvas = np.pad(band, [(size[0], 0), (0, 0), (0, 0)])
+    objects = sorted({index for answer in answers for index in answer.objects})
+    scores = [max(answer.objects.get(index, 0) for answer in answers) for index in objects]
+    seen = np.zeros(len(objects), bool)
     with whole(out) as draft:
-        draft.mkdir()
-        lines = (f"{index}\t{text}\n" for index, text in enumerate(texts))
-        (draft / "texts.txt").write_text("".join(lines), encoding="utf-8")
-        folders = [draft / str(index) for index in range(len(texts))]
-        frames = saved(folders, video, masks, objects=sum(len(answer.chances) for answer in answers))
         with (
+            mask_writer(video, {draft / str(k): answer.mask for k, answer in enumerate(answers)}) as save,
             video_writer(draft / "overlay.mp4", canvas.shape[:2], video.pixel_aspect) as show,
-            results_writer(draft / "results.json", video, answers) as record,
+            results_writer(draft / RESULTS, video, scores) as record,
         ):
-            for index, ((_, frame), pixels) in enumerate(zip(frames, video.frames(size=size))):
-                canvas[: size[0], : size[1]] = overlay(pixels, frame[: len(texts)], step)
+            for index, (pixels, masks) in zip(range(len(video)), frames(size), strict=True):
+                save(index, masks)
+                record(index, own := masks[: len(objects)])
+                seen |= own.any(axis=(1, 2))
+                tinted = overlay(pixels, [masks[answer.mask] for answer in answers], step)
+                canvas[: size[0], : size[1]] = numbered(tinted, own, step)
                 show(canvas, times[index])
-                record(index, frame[len(texts) :])
+        drawn = [a._replace(objects={k: chance for k, chance in a.objects.items() if seen[k]}) for a in answers]
+        write_labels(draft, origin, video, drawn)
+    return drawn
 
 
 def write_submission(out: str | Path, split: MaskSplit, segment: Segment) -> Path:
@@ -95,9 +106,11 @@ def write_submission(out: str | Path, split: MaskSplit, segment: Segment) -> Pat
         with zipfile.ZipFile(draft / "submission.zip", "w") as archive:
             for video in split.videos:
                 folders = [draft / video.name / expression.id for expression in video.expressions]
-                for name, frame in saved(folders, video.video, segment(video)):
-                    if split.layout == "ref-davis":
-                        write_merged(draft, video, name, frame)
+                with mask_writer(video.video, {folder: row for row, folder in enumerate(folders)}) as save:
+                    for index, frame in enumerate(every_frame(segment(video), len(video.video), len(folders))):
+                        save(index, frame)
+                        if split.layout == "ref-davis":
+                            write_merged(draft, video, video.video.frame_names[index], frame)
                 for path in (folder / f"{name}.png" for folder in folders for name in video.video.frame_names):
                     archive.write(path, top / path.relative_to(draft))
     return Path(out, "submission.zip")
@@ -115,7 +128,7 @@ def write_merged(out: Path, video: MaskVideo, frame_name: str, masks: np.ndarray
         for index, mask in sorted(members, key=lambda member: -np.count_nonzero(member[1])):
             merged[mask] = index
         (folder := out / f"anno_{k}" / video.name).mkdir(parents=True, exist_ok=True)
-        write_png(folder / f"{frame_name}.png", merged, OBJECT_COLOURS)
+        (folder / f"{frame_name}.png").write_bytes(as_png(merged, OBJECT_COLOURS))
 
 
 def prediction_paths(folder: Path, video: MaskVideo) -> Iterator[list[Path]]:
