@@ -34,6 +34,7 @@ from pr_support.tracking.boxes import BoxTracks, own_tracks
 from pr_support.tracking.cues import CUES, USUAL_FIT, Cues, plain_scores
 from pr_support.training import model_files
 from pr_support.training.settings import FromData
+from pr_support.training.track_batches import TrackBatch
 from pr_support.video import VideoSource
 from pr_support.video.key_frames import KeyFrames, open_to_segment
 from pr_support.video.lazy_masks import BoxMasks, Found
@@ -90,7 +91,7 @@ class ReadyRVOS(PlannerRefiner):
         tokens = self.embed(send(cues, self.head.queries.device))
         return Tracks(tokens, mask_vectors=torch.zeros_like(tokens[..., :1]), chances=torch.ones_like(tokens[..., 0]))
 
-    def forward(self, batch: Referrals) -> dict[str, Tensor]:
+    def forward(self, batch: Referrals | TrackBatch) -> dict[str, Tensor]:
         """For each text, the losses of how many tracks it means, and of which."""
         referred = self.answer(self.track(batch.cues), self.read(batch.texts))
         meant = send(batch.meant, referred.logits.device).float()

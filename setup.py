@@ -21,6 +21,7 @@ setup(
         "predict",
         "ready",
         "ready_spans",
+        "ready_tuning",
         "refiner",
         "score",
         "train_rvos",

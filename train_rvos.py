@@ -1,9 +1,10 @@
 """Train Planner-Refiner for referring video object segmentation (§5.1), then score it once on held-out videos."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
 from torch.nn.utils import clip_grad_norm_
@@ -18,10 +19,14 @@ from pr_support.devices import choose_device, default_device, mixed_precision, r
 from pr_support.errors import InputError
 from pr_support.pretrained.segmenters import SHAPES, freeze, start_segmenter
 from pr_support.training import processes
+from pr_support.training.batches import Batches
 from pr_support.training.clip_batches import ClipBatches, ClipSettings
 from pr_support.training.flags import read_flags
 from pr_support.training.loop import Run, Score
 from pr_support.training.optimisers import Optimiser
+from pr_support.training.settings import Settings
+from ready import ReadyConfig, ReadyRVOS
+from ready_tuning import ReadySettings, Tuning, needs_own_detector
 
 FROZEN_STAGES = {"nothing": 0, "backbone": 1, "pixels": 2, "segmenter": 3}
 SWIN = "microsoft/swin-tiny-patch4-window7-224"
@@ -32,7 +37,7 @@ MASK2FORMER = "facebook/mask2former-swin-tiny-coco-instance"
 class RVOSSettings(ClipSettings):
     """Train Planner-Refiner to segment the objects that a text means. Add --preset to see another's defaults."""
 
-    preset: str  # toy, small, finetune or paper. By default toy, or small with --data.
+    preset: str  # toy, ready, small, finetune or paper. By default toy, or ready with --data.
     segmenter: str = MASK2FORMER  # the Mask2Former, or bare Swin, to start from: a Hub id or a folder
     queries: int = 20  # N_f, the tokens that the segmenter gives for each frame
     frozen: Literal["nothing", "backbone", "pixels", "segmenter"] = "nothing"
@@ -43,12 +48,16 @@ class RVOSSettings(ClipSettings):
 # An iteration takes `batch` videos, `micro_batch` at a time, and up to `texts` texts of each. The rate warms up
 # and falls as a cosine, or falls tenfold at the share `drop_at` of the run. --help explains every setting.
 # fmt: off
-PRESETS = {settings.preset: settings for settings in [
+PRESETS: dict[str, Any] = {settings.preset: settings for settings in [
     RVOSSettings(
         preset="toy", iterations=500, learning_rate=4e-3, muon=True, batch=16, texts=4, micro_batch=16,
         segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False,
         model=RVOSConfig(heads=4, expansion=2, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1,
                          decoder_layers=1, points=256),
+    ),
+    ReadySettings(
+        preset="ready", iterations=100, epochs=8, learning_rate=3e-4, muon=True, batch=16, texts=4, micro_batch=16,
+        init=Path("ready-rvos"), model=ReadyConfig(),
     ),
     RVOSSettings(
         preset="small", iterations=1800, epochs=3, learning_rate=1e-3, batch=2, texts=8, micro_batch=2,
@@ -68,7 +77,7 @@ PRESETS = {settings.preset: settings for settings in [
 # fmt: on
 
 
-def train(model: RVOS, batches: ClipBatches, run: Run, validate: Score | None = None) -> None:
+def train(model: RVOS | ReadyRVOS, batches: Batches, run: Run, validate: Score | None = None) -> None:
     """`run.iterations` sets each step's learning rate. Between steps it logs, validates and saves."""
     optimiser = Optimiser(model, run.settings.weight_decay, run.settings.muon)  # AdamW, unless Muon is asked for
     shared = processes.shared(model)  # the model itself, unless torchrun started several processes
@@ -92,9 +101,11 @@ def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
     return summary(processes.share_out(partial(score, model), videos)) if videos else {}
 
 
-def read_data(settings: RVOSSettings) -> Splits[MaskVideo]:
+def read_data(settings: Settings) -> Splits[MaskVideo]:
     if settings.data:
         return rvos.read_splits(settings.data, held_out=settings.held_out)
+    if settings.preset == "ready":
+        raise InputError("a ready model is fine-tuned on labels: give --data")
     training = shapes.generate("train", 1200, takes=3).videos
     return Splits(training, shapes.generate("validation", 12).videos, shapes.generate("test", 100).videos)
 
@@ -125,6 +136,8 @@ def prepare(model: RVOS, videos: Sequence[MaskVideo], settings: RVOSSettings) ->
 def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo], run: Run) -> None:
     # Whatever is wrong with the data should show now, not after the last step.
     everything, shown = [video for videos in splits for video in videos], splits.test or batches.videos
+    if boxed := [video.name for video in everything if not video.has_masks or not video.has_frames]:
+        raise InputError(f"this preset needs frames and masks, which '{boxed[0]}' lacks: --preset ready takes boxes")
     model.check_size(batches.settings.frames, model.config.tracks)
     if batches.settings.augment and model.backbone.segmenter.only_size:
         raise InputError("this segmenter reads frames of one size, so clips cannot be scaled: add --augment False")
@@ -141,22 +154,38 @@ def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo]
     run.finish(model.save, draw)
 
 
-def run_training(settings: RVOSSettings) -> None:
+def fine_tune_ready(settings: ReadySettings, splits: Splits[MaskVideo], run: Run) -> None:
+    everything = [video for videos in splits for video in videos]
+    labels, tuning = rvos.check(everything), Tuning(settings, splits)
+    run.start(splits, labels, partial(rvos.preview, everything), tuning.evaluate)
+    if settings.iterations:
+        tuning.teach()
+        train(tuning.model.train(), tuning.batches(), run, validate=partial(tuning.evaluate, splits.validation))
+    run.finish(tuning.model.save, partial(rvos.preview, splits.test or splits.train, predict=tuning.segment))
+
+
+def run_training(settings: Any, if_undetected: Callable[[], Any] | None = None) -> None:
+    """`if_undetected` gives the settings for objects that the ready model's detector does not find."""
     on_gpu = choose_device(settings.device).type == "cuda"
-    if on_gpu and settings.preset == "small":
-        print("the small preset is sized for a CPU; on this GPU, --preset finetune trains the paper's model")
     if not on_gpu and settings.preset in ("finetune", "paper"):
         print(f"the {settings.preset} preset is sized for a GPU, and this is a CPU: --preset small is far quicker")
     with processes.joined():
         if (run := Run(settings, "rvos")).finished:
             return print(f"{run.path} has already finished")
         splits = read_data(settings)
+        if settings.preset == "ready" and needs_own_detector(settings, splits) and if_undetected:
+            run = Run(settings := if_undetected(), "rvos")
+        if settings.preset == "ready":
+            return fine_tune_ready(settings, splits, run)
+        if on_gpu and settings.preset == "small":
+            print("the small preset is sized for a CPU; on this GPU, --preset finetune trains the paper's model")
         model = start_model(settings, splits)
         train_and_score(model, prepare(model, splits.train, settings), splits, run)
 
 
 def main() -> None:
-    commands.run(lambda: run_training(read_flags(PRESETS, "rvos")))
+    flags = partial(read_flags, PRESETS, "rvos")
+    commands.run(lambda: run_training(flags(), if_undetected=partial(flags, usual="small")))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 SUPPORT = "errors outputs devices commands metrics video features tracking pretrained parsing drawing datasets"
 SUPPORT += " span_files training conformance"
-TOP = "planner refiner backbones objectives heads planner_refiner ready ready_spans explain"
+TOP = "planner refiner backbones objectives heads planner_refiner ready ready_spans ready_tuning explain"
 TOP += " conformance score predict train_rvos train_vtg tools"
 ORDER = [f"pr_support.{name}" for name in SUPPORT.split()] + TOP.split()
 

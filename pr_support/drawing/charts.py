@@ -31,7 +31,7 @@ def save(figure: Figure, path: str | Path) -> None:
         figure.savefig(draft)
 
 
-def draw_losses(records: Sequence[dict[str, Any]], measure: str, path: Path) -> None:
+def draw_losses(records: Sequence[dict[str, Any]], measures: Sequence[str], path: Path) -> None:
     figure = Figure(figsize=(10, 3.5), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True)
     windows = np.array_split(np.arange(len(records)), min(len(records), 200))
@@ -41,6 +41,7 @@ def draw_losses(records: Sequence[dict[str, Any]], measure: str, path: Path) -> 
     left.set(xlabel="iteration", ylabel="loss", yscale="log")
     left.legend()
     scored = [record for record in records if record.get("validation")]
+    measure = next((name for name in measures for record in scored if name in record["validation"]), "")
     right.plot([record["iteration"] for record in scored], [record["validation"][measure] for record in scored], "o-")
     right.set_visible(bool(scored))
     right.set(xlabel="iteration", ylabel=f"validation {measure}", ylim=(0, 100))

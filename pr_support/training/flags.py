@@ -19,10 +19,11 @@ TURNS_OFF: dict[str, dict] = {"iterations": {"epochs": 0}, "clips": {"fit_clips"
 WITHOUT_WEIGHTS = {"parser", "reading", "fps", "threshold", "points", "frame_weight", "video_weight"}
 
 
-def read_flags(presets: dict[str, S], task: str, arguments: Sequence[str] | None = None) -> S:
+def read_flags(presets: dict[str, S], task: str, arguments: Sequence[str] | None = None, usual: str = "ready") -> S:
+    """`usual` is the preset for `--data`, where no other flag and no earlier run decides."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     given = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")}
-    defaults = _defaults(presets, task, arguments, given)
+    defaults = _defaults(presets, task, arguments, given, usual)
     settings = tyro.cli(type(defaults), args=arguments, default=defaults, config=(tyro.conf.OmitArgPrefixes,))
     check_values(settings, "--")
     check_values(settings.model, "--")
@@ -37,7 +38,13 @@ def read_flags(presets: dict[str, S], task: str, arguments: Sequence[str] | None
     return settings
 
 
-def _defaults(presets: dict[str, S], task: str, arguments: list[str], given: set[str]) -> S:
+def _not_for_ready(presets: dict[str, S]) -> set[str]:
+    """The flags that only a model with new weights can follow."""
+    ready, small = presets["ready"], presets["small"]
+    return {"features"} | (small.flat().keys() - ready.flat().keys()) | (asdict(ready.model).keys() - WITHOUT_WEIGHTS)
+
+
+def _defaults(presets: dict[str, S], task: str, arguments: list[str], given: set[str], usual: str) -> S:
     first_look = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in ("preset", "data", "out", "init"):
         first_look.add_argument(f"--{name}", nargs="?")
@@ -45,8 +52,11 @@ def _defaults(presets: dict[str, S], task: str, arguments: list[str], given: set
     recorded = recorded_settings(Path(typed.out)) if "resume" in given and typed.out else {}
 
     init = typed.init or recorded.get("init")
-    is_ready = Saved(Path(init), task).is_ready if init else bool(typed.data) and "features" not in given
-    usual = "ready" if is_ready and "ready" in presets else "small" if typed.data else "toy"
+    untrained = "small" if typed.data else "toy"
+    if init:
+        usual = "ready" if Saved(Path(init), task).is_ready else untrained
+    elif not typed.data or given & _not_for_ready(presets):
+        usual = untrained
     if (name := typed.preset or recorded.get("preset") or usual) not in presets:
         raise InputError(f"unknown preset '{name}': choose from {', '.join(presets)}")
     defaults = presets[name]

@@ -32,7 +32,7 @@ Draw = Callable[[Path], None]
 
 LEAST_BETWEEN_VALIDATIONS = 100  # iterations
 NAMES_SHOWN = 10  # of held-out videos
-PLOTTED = {"rvos": "J&F", "vtg": "R1@0.5"}
+PLOTTED = ("J&F", "right track", "R1@0.5")  # whichever of them a run scores
 
 
 class Run(RunFolder):
@@ -40,7 +40,7 @@ class Run(RunFolder):
         if settings.batch < processes.count():
             raise InputError(f"a batch of {settings.batch} videos cannot be shared by {processes.count()} processes")
         super().__init__(settings, task)
-        self.task, self.losses = task, dict[str, Tensor]()
+        self.losses = dict[str, Tensor]()
 
     def start(self, splits: Splits, labels: str, draw_labels: Draw, evaluate: Evaluate) -> None:
         """Create the folder, once the data and the model are known to be good. `labels` is a digest of the data."""
@@ -129,7 +129,7 @@ class Run(RunFolder):
         if scores and self.is_tested:
             self.write("metrics.json", json.dumps(scores, indent=1).encode())
         if self.settings.iterations:
-            draw_losses(self.records(), PLOTTED[self.task], self.path / "losses.png")
+            draw_losses(self.records(), PLOTTED, self.path / "losses.png")
             draw_predictions(self.path / "predictions.png")
         self.checkpoint.unlink(missing_ok=True)
         print(f"the model is in {self.path / 'model'}")

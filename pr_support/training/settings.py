@@ -17,7 +17,8 @@ FromData = Annotated[T, Suppress]  # a setting that is no flag, because the trai
 Switch = Annotated[bool, FlagConversionOff]  # a flag that takes True or False, so that it can go against a preset
 
 WARM_UP = 0.05  # of the run
-MAY_BE_ZERO = {"iterations", "epochs", "seed", "workers", "save_every", "cache_gb", "weight_decay", "frame_weight"}
+MAY_BE_ZERO = {"iterations", "epochs", "seed", "workers", "save_every", "cache_gb", "weight_decay"}
+MAY_BE_ZERO |= {"frame_weight", "rehearsed"}
 SHARES = {"threshold", "dropout", "drop_at"}
 LARGEST = 2**31
 
