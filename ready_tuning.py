@@ -52,7 +52,7 @@ def needs_own_detector(settings: ReadySettings, splits: Splits[MaskVideo]) -> bo
     missed = share_missed(settings.model.detector, filmed)
     if processes.rank() == 0:
         print(f"the ready model's detector misses {missed:.0%} of the labelled objects, in a sample of frames")
-    return missed > 0.5 and all(video.has_masks and video.has_frames for part in splits for video in part)
+    return missed > 0.5 and all(video.has_masks and video.has_frames for video in splits.everything)
 
 
 class Seen:
@@ -147,7 +147,7 @@ class Tuning:
     """A run's model and videos. Whatever is wrong with them shows as this is built, before the first step."""
 
     def __init__(self, settings: ReadySettings, splits: Splits[MaskVideo]) -> None:
-        self.settings, self.train, everything = settings, splits.train, [video for part in splits for video in part]
+        self.settings, self.train, everything = settings, splits.train, splits.everything
         self.model: ReadyRVOS = load(settings.init or "ready-rvos", "rvos")
         self.model.config = replace(settings.model, one_target=splits.always_one_target)
         self.with_masks = all(video.has_masks and video.has_frames for video in everything)

@@ -133,9 +133,9 @@ def prepare(model: RVOS, videos: Sequence[MaskVideo], settings: RVOSSettings) ->
     return ClipBatches(videos, settings, model.backbone.stages()[:frozen])
 
 
-def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo], run: Run) -> None:
+def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo], labels: str, run: Run) -> None:
     # Whatever is wrong with the data should show now, not after the last step.
-    everything, shown = [video for videos in splits for video in videos], splits.test or batches.videos
+    everything, shown = splits.everything, splits.test or batches.videos
     if boxed := [video.name for video in everything if not video.has_masks or not video.has_frames]:
         raise InputError(f"this preset needs frames and masks, which '{boxed[0]}' lacks: --preset ready takes boxes")
     model.check_size(batches.settings.frames, model.config.tracks)
@@ -143,7 +143,6 @@ def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo]
         raise InputError("this segmenter reads frames of one size, so clips cannot be scaled: add --augment False")
     for video in [*splits.validation, *shown] if run.settings.iterations else []:
         model.key_frames(video.video, len(video.texts))
-    labels = rvos.check(everything) if run.settings.data else "generated"
     model.remember(texts_of(everything))
     if not run.settings.init:
         model.language.fit([model.known[text] for text in texts_of(splits.train)])
@@ -154,10 +153,9 @@ def train_and_score(model: RVOS, batches: ClipBatches, splits: Splits[MaskVideo]
     run.finish(model.save, draw)
 
 
-def fine_tune_ready(settings: ReadySettings, splits: Splits[MaskVideo], run: Run) -> None:
-    everything = [video for videos in splits for video in videos]
-    labels, tuning = rvos.check(everything), Tuning(settings, splits)
-    run.start(splits, labels, partial(rvos.preview, everything), tuning.evaluate)
+def fine_tune_ready(settings: ReadySettings, splits: Splits[MaskVideo], labels: str, run: Run) -> None:
+    tuning = Tuning(settings, splits)
+    run.start(splits, labels, partial(rvos.preview, splits.everything), tuning.evaluate)
     if settings.iterations:
         tuning.teach()
         train(tuning.model.train(), tuning.batches(), run, validate=partial(tuning.evaluate, splits.validation))
@@ -173,14 +171,15 @@ def run_training(settings: Any, if_undetected: Callable[[], Any] | None = None) 
         if (run := Run(settings, "rvos")).finished:
             return print(f"{run.path} has already finished")
         splits = read_data(settings)
+        labels = rvos.check(splits.everything) if settings.data else "generated"
         if settings.preset == "ready" and needs_own_detector(settings, splits) and if_undetected:
             run = Run(settings := if_undetected(), "rvos")
         if settings.preset == "ready":
-            return fine_tune_ready(settings, splits, run)
+            return fine_tune_ready(settings, splits, labels, run)
         if on_gpu and settings.preset == "small":
             print("the small preset is sized for a CPU; on this GPU, --preset finetune trains the paper's model")
         model = start_model(settings, splits)
-        train_and_score(model, prepare(model, splits.train, settings), splits, run)
+        train_and_score(model, prepare(model, splits.train, settings), splits, labels, run)
 
 
 def main() -> None:

@@ -110,7 +110,7 @@ def read_data(settings: VTGSettings) -> tuple[Splits[SpanVideo], Rows]:
         folder = VideoFolder(settings.data, settings.videos)
         splits = vtg.read_splits(settings.data, folder, held_out=settings.held_out)
         watch = partial(frame_vectors, settings.model.matcher)
-        return splits, {v.name: watch(folder.open(v.name), v.duration)[0].numpy() for part in splits for v in part}
+        return splits, {v.name: watch(folder.open(v.name), v.duration)[0].numpy() for v in splits.everything}
     if settings.data and settings.features and not settings.videos:
         features = Features(settings.features)
         return vtg.read_splits(settings.data, features, held_out=settings.held_out), features
@@ -159,7 +159,7 @@ def run_training(settings: VTGSettings) -> None:
         if (run := Run(settings, "vtg")).finished:
             return print(f"{run.path} has already finished")
         splits, features = read_data(settings)
-        everything = [video for videos in splits for video in videos]
+        everything = splits.everything
         found = survey(everything, features, exact=settings.preset != "ready")
         model = start_model(settings, found)
         batches = prepare(model, splits.train, features, settings)

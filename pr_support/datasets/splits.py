@@ -37,6 +37,10 @@ class Splits(Generic[V]):
     def __iter__(self) -> Iterator[Sequence[V]]:
         return iter((self.train, self.validation, self.test))
 
+    @property
+    def everything(self) -> list[V]:
+        return [video for videos in self for video in videos]
+
     def hold_out(self, part: str, count: int, rng: random.Random, keep_words: bool = False) -> "Splits[V]":
         """Move `count` training videos to `part`. `keep_words` prefers those whose words the others also use."""
         names = sorted(video.name for video in self.train)

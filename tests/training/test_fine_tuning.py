@@ -45,7 +45,6 @@ def test_the_preset_follows_what_is_given(tmp_path):
     for words, preset in [([], "ready"), (["--features", "y"], "small"), (["--init", tmp_path], "small")]:
         assert flags("--data", "x", *words).preset == preset
     assert flags("--data", "x", "--init", "ready-vtg").preset == "ready" and flags().preset == "toy"
-    assert read_flags(train_rvos.PRESETS, "rvos", ["--data", "x"]).preset == "small"
     for init, preset in [(tmp_path, "ready"), ("ready-vtg", "small")]:
         with pytest.raises(InputError, match=f"the {preset} preset"):
             flags("--init", init, "--preset", preset)

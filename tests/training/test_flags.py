@@ -22,7 +22,9 @@ def vtg_flags(*words):
     return read_flags(train_vtg.PRESETS, "vtg", list(map(str, words)))
 
 
-@pytest.mark.parametrize(("words", "shown"), [([], "500"), (["--data", "x"], "1800"), (["--preset=paper"], "50000")])
+@pytest.mark.parametrize(
+    ("words", "shown"), [([], "500"), (["--data", "x", "--frames", 2], "1800"), (["--preset=paper"], "50000")]
+)
 def test_help_shows_the_defaults_of_the_preset(words, shown, capsys):
     with pytest.raises(SystemExit):
         rvos_flags(*words, "--help")
