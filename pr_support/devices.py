@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.functional import linear as stock_linear
 from torch.utils.checkpoint import checkpoint
 
 from pr_support.errors import InputError
@@ -118,16 +118,16 @@ def recompute(owner: object, method: str) -> None:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` through oneDNN: on large float32 CPU inputs, as a 1x1 convolution.
+    """`F.linear`, through oneDNN on large CPU inputs.
 
     PyTorch gives matrix products to MKL and convolutions to oneDNN. Only oneDNN uses AVX-512 on AMD processors.
-    In bf16, oneDNN has a product that adds the bias in the same pass, but has no gradient.
+    Its own product has no gradient, so training runs a 1x1 convolution.
     """
-    if HAS_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.bfloat16 and not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    plain_cpu = x.is_cpu and x.dtype in (torch.float32, torch.bfloat16) and not torch.is_autocast_enabled("cpu")
     if not (HAS_ONEDNN and plain_cpu) or x.numel() * len(weight) < ONEDNN_MIN_PRODUCTS:
-        return F.linear(x, weight, bias)
+        return stock_linear(x, weight, bias)
+    if not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     image = rearrange(x.reshape(1, 1, -1, x.shape[-1]), "b h w c -> b c h w")
     dilation = (2, 2)  # nothing to a 1x1 kernel, but without it a single thread's backward pass leaves oneDNN
     out = torch.mkldnn_convolution(image, weight[:, :, None, None], bias, (0, 0), (1, 1), dilation, 1)

@@ -24,6 +24,8 @@ def test_the_cpu_fast_paths_change_neither_values_nor_gradients(monkeypatch):
     ]
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
     assert convolution.call_count > 2 * 13  # more than two steps' layers would need whole
+    with torch.no_grad():
+        torch.testing.assert_close(fast(*inputs), outputs[0][0], atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "message"), [("tpu", "unknown device"), ("cuda:99", "cannot use cuda:99")])

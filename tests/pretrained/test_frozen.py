@@ -52,6 +52,7 @@ def test_a_vocabulary_is_encoded_again_only_if_its_file_is_damaged_or_cannot_be_
 @torch.no_grad()
 def test_bf16_on_a_cpu_changes_a_network_only_by_rounding(tmp_path, monkeypatch):
     monkeypatch.setattr(frozen, "precision", lambda device: torch.bfloat16)
+    monkeypatch.setattr("pr_support.devices.ONEDNN_MIN_PRODUCTS", 0)
     torch.manual_seed(0)
     (stock := tiny_siglip(tmp_path).eval()).save_pretrained(tmp_path)
     fast, pixels = frozen.load_frozen(type(stock), str(tmp_path)), torch.randn(2, 3, 32, 32)
