@@ -3,6 +3,7 @@ import torch
 
 from backbones import ClipBackbone, Motion, Standardise, encode_plans, pool_clips
 from planner import SubPrompt
+from pr_support.parsing.chart import LAYERS
 from pr_support.pretrained import roberta
 
 WORDS = ("panda", "lying", "down", "and", "eating")
@@ -14,6 +15,16 @@ def test_each_sub_prompt_is_encoded_by_itself_and_phrases_are_means_over_their_o
     expected = whole, torch.stack([first[0], second[0]]), torch.stack([first[1:].mean(0), second[1]])
     torch.testing.assert_close([x.float() for x in phrases], list(expected), atol=1e-2, rtol=1e-2)
     assert not torch.allclose(*phrases.nouns, atol=1e-2)
+
+
+def test_a_sentence_that_the_parser_has_read_skips_six_layers_and_gets_the_same_vectors(monkeypatch):
+    monkeypatch.setattr(roberta, "_halfway", {})
+    sentences, rows = [WORDS[:2], WORDS[:3], WORDS], []
+    expected = roberta.encode_words(sentences)
+    roberta.encode_words(sentences[::2], LAYERS)
+    with roberta.load()[1].encoder.layer[5].register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
+        torch.testing.assert_close(roberta.encode_words(sentences), expected, atol=1e-4, rtol=1e-4)
+    assert rows == [1]
 
 
 def test_the_whole_sub_prompt_stands_in_for_a_missing_phrase():

@@ -16,6 +16,10 @@ NAME = "FacebookAI/roberta-base"
 WIDTH = 768
 MAX_PIECES = 512
 PIECES_PER_BATCH = 1024
+HALFWAY = 6  # the layer at which the parser stops
+SENTENCES_KEPT = 2048  # twice the texts that are parsed and then encoded at once. A word piece takes 3 kB.
+
+_halfway: dict[tuple[int, ...], Tensor] = {}  # for the pieces of a recent sentence, their states after that layer
 
 
 @cache
@@ -41,6 +45,32 @@ def _batches(lengths: list[int]) -> Iterator[list[int]]:
     yield batch
 
 
+@full_precision()
+def _run_layers(model: Any, ids: Tensor, depth: int, resume: bool) -> list[Tensor]:
+    """Padded [b, pieces] ids -> the [b, pieces, c] states before the first layer and after each.
+
+    With `resume`, a sentence that the parser has just read starts where that stopped, and has no earlier states.
+    """
+    is_piece = ids != model.config.pad_token_id
+    keys = [tuple(row[own].tolist()) for row, own in zip(ids, is_piece)]
+    states, is_piece = [model.embeddings(ids.to(model.device))], is_piece.to(model.device)
+    fresh = []
+    for row, key in enumerate(keys):
+        if resume and (known := _halfway.pop(key, None)) is not None:
+            states[0][row, : len(key)] = known
+        else:
+            fresh.append(row)
+    for number, layer in enumerate(model.encoder.layer[:depth]):
+        states.append(states[-1].clone())
+        if rows := fresh if number < HALFWAY else list(range(len(ids))):
+            states[-1][rows] = layer(states[-1][rows], is_piece[rows, None, None])
+    if depth == HALFWAY:
+        if len(_halfway) > SENTENCES_KEPT:
+            _halfway.clear()
+        _halfway.update((key, state[: len(key)].clone()) for key, state in zip(keys, states[-1]))
+    return states
+
+
 @torch.no_grad()
 def encode_words(sentences: Sequence[Sequence[str]], layers: Sequence[int] = (12,)) -> list[Tensor]:
     """For each sentence, [l, len(layers), 768] on the CPU: the mean of each word's pieces after the given layers.
@@ -63,12 +93,10 @@ def encode_words(sentences: Sequence[Sequence[str]], layers: Sequence[int] = (12
         for row, index in enumerate(batch):
             ids[row, : lengths[index]] = torch.tensor(encoded.input_ids[index])
             owners[row, : lengths[index]] = torch.tensor([-1 if w is None else w for w in encoded.word_ids(index)])
-        ids, owners = ids.to(model.device), owners.to(model.device)
+        states = _run_layers(model, ids, max(layers), resume=min(layers) >= HALFWAY)
+        owners = owners.to(model.device)
         with full_precision():
-            states = [model.embeddings(ids)]
-            for layer in model.encoder.layer[: max(layers)]:
-                states.append(layer(states[-1], (ids != tokenizer.pad_token_id)[:, None, None]))
-            pieces = (owners[:, None] == torch.arange(int(owners.max()) + 1, device=ids.device)[:, None]).float()
+            pieces = (owners[:, None] == torch.arange(int(owners.max()) + 1, device=model.device)[:, None]).float()
             means = pieces / pieces.sum(-1, keepdim=True).clamp(min=1)
             words = einsum(means, torch.stack([states[k] for k in layers]), "b l piece, k b piece c -> b l k c").cpu()
         for row, index in enumerate(batch):
