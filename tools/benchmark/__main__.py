@@ -16,20 +16,21 @@ import tyro
 from pr_support import commands
 from pr_support.devices import choose_device, default_device, use_onednn, work_in_pieces
 from refiner import Refiner
+from tools.benchmark.commands import time_commands
 from tools.benchmark.literal import literal_refiner
 from tools.benchmark.metrics import time_metrics
 from tools.benchmark.ready import time_ready
 from tools.benchmark.rvos import time_inference
-from tools.benchmark.timing import Ratio, timed
+from tools.benchmark.timing import Ratio, timed, timed_baseline
 from tools.benchmark.training import time_presets, time_training
 from tools.benchmark.vtg import time_grounding
 
-Part = Literal["inference", "training", "presets", "refiner", "vtg", "metrics", "ready"]
+Part = Literal["inference", "training", "presets", "refiner", "vtg", "metrics", "ready", "commands"]
 
 
 @dataclass(frozen=True)
 class Options:
-    """Time this code beside its baselines. All parts together take about ten minutes on two cores."""
+    """Time this code beside its baselines. That takes about five minutes on two cores, without --davis."""
 
     only: tuple[Part, ...] = get_args(Part)
     device: str | None = None
@@ -49,9 +50,11 @@ class Options:
     masks: Path | None = None
     """Real masks for J and F, in a folder of PNGs for each video."""
     davis: Path | None = None
-    """DAVIS 2016, for `ready`."""
+    """DAVIS 2016, for `ready` and `commands`."""
     baseline_frames: int = 8
     """How many frames SAM 2's video predictor gets in `ready`. Its memory is full at the eighth."""
+    seconds: tuple[int, ...] = (3, 12)
+    """The lengths of the 1080p videos in `commands`."""
 
 
 def time_refiner(b: int = 16, t: int = 64, n: int = 20, dim: int = 256, p: int = 7) -> Iterator[Ratio]:
@@ -68,7 +71,7 @@ def time_refiner(b: int = 16, t: int = 64, n: int = 20, dim: int = 256, p: int =
         return refined.detach()
 
     ours, refined = timed(partial(both_ways, refiner), repeats=4)  # early passes are slowed by allocating memory
-    baseline, expected = timed(partial(both_ways, partial(literal_refiner, plain)), repeats=4)
+    baseline, expected = timed_baseline(partial(both_ways, partial(literal_refiner, plain)), repeats=4)
     torch.testing.assert_close(refined, expected, atol=1e-2, rtol=1e-3)
     yield Ratio("Refiner, forward and backward", ours, baseline)
 
@@ -87,8 +90,11 @@ def benchmark(options: Options) -> None:
         parts["metrics"] = partial(time_metrics, options.evaluator, options.masks)
     if options.davis:
         parts["ready"] = partial(time_ready, options.davis, options.baseline_frames)
+        parts["commands"] = partial(time_commands, options.davis, options.seconds)
     for part in options.only:
-        for result in parts[part]() if part in parts else [f"{part}: not timed, because its baseline was not named"]:
+        for result in (
+            parts[part]() if part in parts else [f"{part}: not timed, because a flag that it needs is missing"]
+        ):
             print(result, flush=True)
 
 

@@ -20,8 +20,7 @@ from planner_refiner import load
 from pr_support.devices import default_device
 from pr_support.errors import InputError
 from pr_support.metrics import j_and_f
-from pr_support.pretrained.frozen import as_input, precision
-from pr_support.pretrained.hub import load_whole
+from pr_support.pretrained.frozen import as_input, load_frozen
 from pr_support.video import open_video
 from pr_support.video.key_frames import as_tensor
 from tools.benchmark.timing import Ratio, timed
@@ -77,10 +76,9 @@ def time_ready(davis: Path, baseline_frames: int) -> Iterator[object]:
 
     ours = {count: timed(partial(segment, count), clock=clock) for count in (1, len(TEXTS))}
     first_box = masks_to_boxes(torch.from_numpy(truth[:1]))  # for every object: its cost does not depend on the box
-    for count, dtype in dict.fromkeys([(1, torch.float32), (1, precision(device)), (len(TEXTS), torch.float32)]):
-        network = load_whole(Sam2VideoModel, model.config.cutter, dtype=dtype).to(device)
+    network = load_frozen(Sam2VideoModel, model.config.cutter)  # with the precision and the oneDNN routines of ours
+    for count, (seconds, masks) in ours.items():
         stream = predict_video(network, frames[:baseline_frames], first_box.expand(count, -1))
         times, expected = zip(*(timed(partial(next, stream), clock=clock) for _ in range(baseline_frames)))
-        seconds, masks = ours[count]
-        yield Ratio(f"a frame for {count} text(s), beside the predictor in {dtype}", seconds / len(frames), times[-1])
+        yield Ratio(f"a frame for {count} text(s), beside the predictor", seconds / len(frames), times[-1])
         yield f"  J&F of the first text on the predictor's frames: {quality(masks)} against {quality(list(expected))}"

@@ -20,7 +20,7 @@ from pr_support.pretrained import roberta
 from pr_support.pretrained.mask2former import IMAGENET_MEAN, IMAGENET_STD, Segmenter
 from pr_support.pretrained.segmenters import swin_config
 from pr_support.video.key_frames import as_tensor, frames_at_once
-from tools.benchmark.timing import Ratio, timed
+from tools.benchmark.timing import Ratio, timed, timed_baseline
 
 
 def stock_mask2former() -> Any:
@@ -74,7 +74,7 @@ def time_inference(frames: int, offline: bool) -> Iterator[Ratio]:
         raise RuntimeError(f"the two segmenters agree on only {agreement:.2%} of the pixels")
 
     repeats = 1 if stock.device.type == "cpu" else 4  # a GPU prepares its kernels for each new shape
-    baseline, _ = timed(partial(run_stock, stock, pixels, queries), repeats)
+    baseline, _ = timed_baseline(partial(run_stock, stock, pixels, queries), repeats)
     for count in (16, 1):
         ours, _ = timed(partial(lambda some: sum(1 for _ in model.segment(video, some)), texts[:count]), repeats)
         yield Ratio(f"RVOS inference, {frames} frames, {count} text(s)", ours, count * baseline)

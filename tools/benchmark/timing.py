@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
-from pr_support.devices import default_device
+from pr_support.devices import default_device, linear
 
 
 class Ratio(NamedTuple):
@@ -31,6 +32,12 @@ def timed(
             torch.cuda.synchronize()
         seconds.append(clock() - start)
     return min(seconds), result
+
+
+def timed_baseline(job: Callable[[], Any], *args: Any, **options: Any) -> tuple[float, Any]:
+    """`timed`, with our oneDNN routine for every linear layer, those inside torch's own attention too."""
+    with mock.patch("torch.nn.functional.linear", linear):
+        return timed(job, *args, **options)
 
 
 def on_gpu() -> bool:

@@ -13,7 +13,7 @@ import torch
 from planner_refiner import VTG, VTGConfig
 from pr_support.datasets.vtg import SpanVideo, read_annotations
 from pr_support.devices import default_device, inference, to_device
-from tools.benchmark.timing import Ratio, timed
+from tools.benchmark.timing import Ratio, timed, timed_baseline
 from train_vtg import PRESETS
 
 ROWS_A_SECOND, WIDTH = 29.4 / 16, 4096
@@ -27,7 +27,7 @@ def time_2d_tan(peer: str, queries: int = 2) -> float:
     network, device = models.TAN().to(default_device()), default_device()
     inputs = [torch.ones(queries, *shape, device=device) for shape in ((9, 300), (9, 1), (256, WIDTH))]
     with inference(network), mock.patch.object(torch.Tensor, "cuda", lambda x: x.to(device)):  # it assumes a GPU
-        return timed(lambda: network(*inputs), repeats=2)[0] / queries
+        return timed_baseline(lambda: network(*inputs), repeats=2)[0] / queries
 
 
 def ground_all(model: VTG, videos: list[SpanVideo], features: torch.Tensor) -> None:
