@@ -74,7 +74,8 @@ def numbered(frame: np.ndarray, masks: Iterable[np.ndarray], step: int = 1) -> n
     image, font = Image.fromarray(frame), ImageFont.load_default(height := line_height(frame.shape[1]) * 0.75)
     for number, ((rows, columns), part) in enumerate((cropped(mask, step) for mask in masks), start=1):
         if part.size:
-            place = (columns.start + columns.stop) / 2, max(rows.start - 2, height)
+            fullest = part.sum(axis=0).argmax()
+            place = columns.start + fullest, max(rows.start + part[:, fullest].argmax() - 2, height)
             ImageDraw.Draw(image).text(place, str(number), "white", font, "ms", stroke_width=1, stroke_fill="black")
     return np.array(image)
 

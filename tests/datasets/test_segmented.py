@@ -160,6 +160,15 @@ def test_a_change_that_cannot_take_effect_is_refused(out, change, cause):
             read_splits(data)
 
 
+def test_what_is_not_read_is_named(out, caplog):
+    read_split(out.parent)
+    assert "and not" not in caplog.text
+    save_json(out / "yolo" / "0.txt", 0)
+    save_json(out.parent / "instances_default.json", {})
+    read_split(out.parent)
+    assert "and not yolo" in caplog.text and "and not instances_default.json" in caplog.text
+
+
 def test_the_copies_of_the_labels_may_all_be_deleted(out):
     for index in range(len(MEANT)):
         shutil.rmtree(out / str(index))

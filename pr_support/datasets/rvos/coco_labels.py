@@ -5,11 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from operator import index
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from pr_support.datasets.json_files import is_finite, read_json
+from pr_support.datasets.json_files import is_finite, positive_field, read_json
 from pr_support.datasets.masks import Box
 from pr_support.datasets.rvos.label_formats import FORMAT_ADVICE, Labels, match_frames
 from pr_support.datasets.rvos.run_lengths import TrackMasks, run_lengths
@@ -88,7 +87,8 @@ def listed_frames(source: Path, contents: Mapping[Path, Any]) -> BlankFrames:
         if not images:
             raise InputError(f"{source} lists no images")
         names = in_order({PureWindowsPath(image["file_name"]).stem for image in images})
-        return BlankFrames(source, names, (index(images[0]["height"]), index(images[0]["width"])))
+        height, width = (int(positive_field(images[0], side, source)) for side in ("height", "width"))
+        return BlankFrames(source, names, (height, width))
 
 
 def shapes_of(contents: Mapping[Path, Any], video: Video) -> Iterator[Shape]:

@@ -17,7 +17,14 @@ from pr_support.datasets.json_files import field, read_json
 from pr_support.datasets.masks import MaskSplit, MaskVideo
 from pr_support.datasets.rvos.coco_results import OBJECT_NAME, object_name
 from pr_support.datasets.rvos.label_formats import FORMAT_ADVICE, is_export
-from pr_support.datasets.rvos.own import LABEL_FOLDERS, labelled_video, read_expressions, read_labels, table_file
+from pr_support.datasets.rvos.own import (
+    LABEL_FOLDERS,
+    NAMES_SHOWN,
+    labelled_video,
+    read_expressions,
+    read_labels,
+    table_file,
+)
 from pr_support.datasets.tables import read_table, write_table
 from pr_support.errors import InputError
 from pr_support.video import open_video
@@ -89,9 +96,7 @@ def segmented_in(parent: Path) -> list[Path]:
 
 
 def read_parent(parent: Path, folders: Sequence[Path]) -> MaskSplit:
-    others = [path for path in visible_entries(parent) if path not in folders]
-    if unread := [path.name for path in others if not path.name.lower().endswith((*VIDEO_SUFFIXES, "videos"))]:
-        log.warning(f"In {parent}, only the folders that segment wrote are read, and not {', '.join(unread[:5])}.")
+    warn_of_others(parent, folders, "only the folders that segment wrote are read")
     videos = [read_segmented(folder) for folder in folders]
     if len({video_key(video.name) for video in videos}) < len(videos):
         log.warning(
@@ -100,6 +105,12 @@ def read_parent(parent: Path, folders: Sequence[Path]) -> MaskSplit:
         )
         videos = [replace(video, name=folder.name) for video, folder in zip(videos, folders)]
     return MaskSplit("own", videos)
+
+
+def warn_of_others(folder: Path, known: Sequence[Path], rule: str) -> None:
+    others = [path.name for path in visible_entries(folder) if path not in known]
+    if unread := [name for name in others if not name.lower().endswith((*VIDEO_SUFFIXES, "videos"))]:
+        log.warning(f"In {folder}, {rule}, and not {', '.join(unread[:NAMES_SHOWN])}.")
 
 
 def read_segmented(folder: Path) -> MaskVideo:
@@ -115,11 +126,13 @@ def read_segmented(folder: Path) -> MaskVideo:
     checksums, texts = field(record, "checksums", dict, where), field(record, "texts", list, where)
     check_copies(folder, checksums, texts, [tidy(row["text"]) for row in rows])
     path = find_labels(folder, checksums.get(RESULTS))
+    if path == folder / RESULTS:
+        warn_of_others(folder, [table, where, *(folder / name for name in checksums)], f"the labels are {RESULTS}")
     labels = read_labels(path, video, one_object=OBJECT_NAME)
     expressions = read_expressions(rows, labels, path)
     not_found = field(record, "not found", list, where)
-    for text in [e.text for e in expressions if not e.objects and e.text in not_found]:
-        log.warning(f"{table}: segment found nothing for {text!r}, so its row teaches that it means nothing there.")
+    if unchanged := [repr(e.text) for e in expressions if not e.objects and e.text in not_found]:
+        log.warning(f"{table}: segment found nothing for {', '.join(unchanged)}, which will be taught as `none`.")
     return labelled_video(video.name, labels, expressions)
 
 
