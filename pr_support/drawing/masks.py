@@ -39,8 +39,8 @@ def colour(index: int) -> tuple[int, ...]:
 def cropped(mask: np.ndarray, step: int) -> tuple[Window, np.ndarray]:
     """Where the object lies once an [H, W] mask is made `step` times smaller, and that part of it."""
     mask = mask[::step]
-    rows = extent(mask.any(axis=1))
-    columns = extent(mask[rows].any(axis=0)[::step])
+    rows = extent(np.any(mask, axis=1))
+    columns = extent(np.any(mask[rows], axis=0)[::step])
     return (rows, columns), np.array(mask[rows, ::step][:, columns], bool)
 
 

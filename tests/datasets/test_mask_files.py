@@ -49,7 +49,7 @@ def test_segmentation_is_black_and_white_masks_with_an_overlay_and_reports_absen
         assert np.array_equal(image, 255 * mask) and np.array_equal(image.convert("L"), 255 * mask)
     video = open_video(out / "overlay.mp4")
     assert video.times == pytest.approx(np.arange(T) / 5)
-    red, green, _ = list(video.frames())[-1][8, 16].astype(int)
+    red, green, _ = list(video.frames())[-1][6, 22].astype(int)
     assert red - green > 60
 
 

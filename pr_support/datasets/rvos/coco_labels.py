@@ -63,7 +63,7 @@ def read_coco(source: Path, video: Video | None, one_object: str | None = None) 
     for (name, frame), rles in drawn.items():
         tracks[name][frame] = {"size": list(video.size), "counts": (merged := merge(rles))["counts"].decode()}
         boxes[frame].pop(name, None)
-        if box := corners(*toBbox(merged).tolist(), video.size):
+        if box := corners(toBbox(merged).tolist(), video.size):
             boxes[frame][name] = box
     meanings = {alias: list(meant) for alias, meant in names.items()}
     with_masks = tuple(sorted({frame for _, frame in drawn}))
@@ -130,13 +130,14 @@ def bare_box(bbox: Any, degrees: Any, size: Size, where: str) -> Box:
         x, y, w, h = bbox
         cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
         width, height = w * cos + h * sin, w * sin + h * cos
-        if box := corners(x + (w - width) / 2, y + (h - height) / 2, width, height, size):
+        if box := corners([x + (w - width) / 2, y + (h - height) / 2, width, height], size):
             return box
     raise InputError(f"{where}: 'bbox' must be x, y, width and height in pixels, and lie in the image: {bbox!r:.60}")
 
 
-def corners(x: float, y: float, width: float, height: float, size: Size) -> Box | None:
+def corners(bbox: list[float], size: Size) -> Box | None:
     """The part that lies in the image, if any does."""
+    x, y, width, height = bbox
     x0, x1 = max(x / size[1], 0), min((x + width) / size[1], 1)
     y0, y1 = max(y / size[0], 0), min((y + height) / size[0], 1)
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
