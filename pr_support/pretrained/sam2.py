@@ -1,11 +1,12 @@
 """SAM 2, frozen and without its memory: the mask of whatever a box holds, one frame at a time."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
 from pr_support.devices import full_precision
@@ -20,6 +21,20 @@ CLOSE_UP_SIDE, MARGIN = 256, 0.4  # ...at this size, with this share of its own 
 INSIDE = -1.0  # the logit above which a pixel is the object's. At 0, thin legs and tails go missing.
 
 
+def _attend_in_windows(module: Any, hidden_states: Tensor, **unused: Any) -> Tensor:
+    """Hiera's attention on [b, h, w, c] windows. transformers' own spends a seventh of a frame on unused scores."""
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+    from transformers.models.sam2.modeling_sam2 import do_pool
+
+    q, k, v = module.qkv(hidden_states).chunk(3, dim=-1)
+    pooled = do_pool(q, module.query_stride)
+    heads = module.num_attention_heads
+    q, k, v = (rearrange(x, "b h w (heads d) -> b heads (h w) d", heads=heads) for x in (pooled, k, v))
+    attend = ALL_ATTENTION_FUNCTIONS[module.config._attn_implementation]
+    attended, _ = attend(module, q, k, v, None, scaling=module.scale)
+    return module.proj(attended.reshape(pooled.shape))
+
+
 @cache
 def load(name: str, side: int) -> Any:
     from transformers import Sam2Config, Sam2Model
@@ -32,6 +47,8 @@ def load(name: str, side: int) -> Any:
     network = load_frozen(Sam2Model, source, harmless=FOR_VIDEO, config=config)
     hiera = network.vision_encoder.backbone
     hiera._get_pos_embed = cache(hiera._get_pos_embed)  # the same for every frame, and a twentieth of its cost
+    for block in hiera.blocks:
+        block.attn.forward = partial(_attend_in_windows, block.attn)
     return network
 
 

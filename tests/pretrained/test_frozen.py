@@ -3,9 +3,9 @@ from unittest.mock import Mock
 import huggingface_hub
 import pytest
 import torch
-from tiny_networks import tiny_detr, tiny_siglip
+from tiny_networks import tiny_detr, tiny_sam2, tiny_siglip
 
-from pr_support.pretrained import detr, frozen, hub, siglip
+from pr_support.pretrained import detr, frozen, hub, sam2, siglip
 
 TEXTS = ("the dog", "the left cat")
 
@@ -71,3 +71,17 @@ def test_detr_without_its_batch_norms_gives_the_same_features(tmp_path, monkeypa
     folded, inputs = detr.load(str(tmp_path)).model.backbone.cpu(), (torch.randn(1, 3, 64, 96), torch.ones(1, 64, 96))
     assert not list(folded.buffers())
     torch.testing.assert_close(folded(*inputs), stock.model.backbone(*inputs), atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_sam_2_without_its_repeated_work_gives_the_same_features(tmp_path, monkeypatch):
+    monkeypatch.setattr(frozen, "precision", lambda device: torch.float32)
+    torch.manual_seed(0)
+    stock = tiny_sam2().eval()
+    for weight in stock.parameters():
+        weight.normal_(0, 0.3)  # as they start, attention is even and positions are zero
+    stock.save_pretrained(tmp_path)
+    lean = sam2.load(str(tmp_path), 128).cpu()
+    for pixels in torch.randn(2, 1, 3, 128, 128):
+        ours, expected = (network.vision_encoder(pixels).fpn_hidden_states for network in (lean, stock))
+        torch.testing.assert_close(ours, expected, atol=1e-3, rtol=1e-3)
