@@ -20,7 +20,7 @@ SAME_THING = 0.75  # the overlap from which two boxes are one
 NORM_EPSILON = 1e-5  # as in DETR's batch norms
 
 
-def _fold_norms(backbone: nn.Module) -> None:
+def _fold_norms(backbone: Any) -> None:
     """Merge each frozen batch norm into the convolution before it. By themselves they take a third of DETR's time."""
     for block in list(backbone.modules()):
         for (_, conv), (name, norm) in pairwise(list(block.named_children())):

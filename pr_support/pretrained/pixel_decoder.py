@@ -56,7 +56,7 @@ def _sample_by_lookups(values: Tensor, x: Tensor, y: Tensor, weights: Tensor, sh
         return F.embedding_bag(rows.reshape(-1, bag), table, per_sample_weights=weights.reshape(-1, bag), mode="sum")
 
     lower, across = weights * (y - top), x - left
-    total = None
+    total: Any = None
     for line, weight in ((rows, weights - lower), (rows + at.pitch, lower)):
         right = weight * across
         pair = look_up(line, weight - right).add_(look_up(line + heads, right))

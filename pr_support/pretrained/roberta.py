@@ -62,7 +62,8 @@ def _run_layers(model: Any, ids: Tensor, depth: int, resume: bool) -> list[Tenso
             fresh.append(row)
     for number, layer in enumerate(model.encoder.layer[:depth]):
         states.append(states[-1].clone())
-        if rows := fresh if number < HALFWAY else list(range(len(ids))):
+        rows = fresh if number < HALFWAY else list(range(len(ids)))
+        if rows:
             states[-1][rows] = layer(states[-1][rows], is_piece[rows, None, None])
     if depth == HALFWAY:
         if len(_halfway) > SENTENCES_KEPT:
