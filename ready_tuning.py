@@ -67,11 +67,11 @@ class Seen:
         self.overlaps = self.labels.overlaps(self.boxes)
 
     def meant(self, said: Expression) -> Tensor | None:
-        """[n] booleans: the best track of each object that the labels show. None if one of those has no track."""
-        shown = [self.overlaps[name] for name in said.objects if name in self.overlaps]
-        if not self.boxes.shape[1] or not all(own.any() for own in shown):
+        """[n] booleans: the best track of each of a text's objects. None if one has no track, or no labelled frame."""
+        overlaps = [self.overlaps.get(name, torch.zeros(1)) for name in said.objects]
+        if not self.boxes.shape[1] or not all(own.any() for own in overlaps):
             return None
-        return torch.isin(torch.arange(self.boxes.shape[1]), torch.tensor([own.argmax() for own in shown]))
+        return torch.isin(torch.arange(self.boxes.shape[1]), torch.tensor([own.argmax() for own in overlaps]))
 
     def candidates(self) -> list[Candidates]:
         """For each text, under the lessons that the model has now."""
@@ -108,7 +108,7 @@ class Seen:
         if phrases[0] @ phrases[1] > SAME_SUBJECT:
             most = (fits + gains)[meant].min() - 2 * RIVAL_GAP if meant.any() else LEAST_FIT - RIVAL_GAP
             gains -= (fits - most).clamp(min=0) * ~meant
-        is_double = sum((self.overlaps.get(name, 0) for name in said.objects), 0 * fits).bool() & ~meant
+        is_double = sum((self.overlaps[name] for name in said.objects), torch.zeros_like(fits)).bool() & ~meant
         return self.things.looks[~is_double], gains[~is_double]
 
     def find(self, one_target: bool = False) -> list[Found]:
@@ -137,9 +137,9 @@ class Seen:
 
         verdicts = []
         for said, likeliest, chosen in zip(self.video.expressions, self.find(one_target=True), self.find()):
-            meant = self.overlaps.keys() & said.objects
-            exact = objects(chosen) == meant
-            verdicts.append((bool(objects(likeliest) & meant) or exact, exact))
+            exact = objects(chosen) == set(said.objects)
+            if self.overlaps.keys() >= set(said.objects):  # or the labelled frames cannot tell
+                verdicts.append((exact or not objects(likeliest).isdisjoint(said.objects), exact))
         return verdicts
 
 
@@ -204,5 +204,5 @@ class Tuning:
             return {}
         if self.with_masks:
             return summary(processes.share_out(lambda v: score_video(v, self.segment(v).at(v.labelled)), videos))
-        right, exact = 100 * np.mean(processes.share_out(lambda video: self.seen(video).verdicts(), videos), axis=0)
-        return {"right track": float(right), "exact": float(exact)}
+        verdicts = processes.share_out(lambda video: self.seen(video).verdicts(), videos)
+        return {name: 100 * float(np.mean(own)) for name, own in zip(("right track", "exact"), zip(*verdicts))}

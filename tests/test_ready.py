@@ -97,6 +97,8 @@ def test_the_commands_take_a_saved_ready_model(tiny, tmp_path, capsys):
     call(predict, "segment", video, *TEXTS, "--model", model, "--out", tmp_path / "none", "--threshold", 1)
     nothing = json.loads((tmp_path / "none" / "results.json").read_text())
     assert nothing["annotations"] == nothing["categories"] == []
+    for text, some, none in zip(TEXTS, results.dataset["info"]["texts"], nothing["info"]["texts"], strict=True):
+        assert some["category_ids"] and none == some | {"text": text, "category_ids": []}
     assert "from 0 to 1" in refused(capsys, predict, "segment", video, "a", "--out", tmp_path / "x", "--threshold", 80)
 
     call(predict, "explain", video, TEXTS[0], "--model", model, "--out", tmp_path / "why")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,9 @@ def object_name(index: int) -> str:
 
 
 @contextmanager
-def results_writer(path: Path, video: Video, scores: Sequence[float]) -> Iterator[Callable[[int, np.ndarray], None]]:
+def results_writer(
+    path: Path, video: Video, scores: Sequence[float], info: dict[str, Any]
+) -> Iterator[Callable[[int, np.ndarray], None]]:
     """Yield write(frame's index, [objects, h, w] masks). None stays in memory."""
     from pycocotools import mask as coco
 
@@ -47,7 +50,8 @@ def results_writer(path: Path, video: Video, scores: Sequence[float]) -> Iterato
                 file.write(("\n" if number == 1 else ",\n") + json.dumps(annotation))
 
     with path.open("w", encoding="utf-8") as file:
-        file.write(f'{{"info": {{}},\n"categories": {json.dumps(categories)},\n"images": {json.dumps(images)},')
+        file.write(f'{{"info": {json.dumps(info)},\n"categories": {json.dumps(categories)},')
+        file.write(f'\n"images": {json.dumps(images)},')
         file.write('\n"annotations": [')
         yield write
         file.write("\n]}\n")

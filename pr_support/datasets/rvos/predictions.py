@@ -76,12 +76,13 @@ def write_segmentation(out: Path, origin: Origin, video: Video, answers: list[An
     canvas = np.pad(band, [(size[0], 0), (0, 0), (0, 0)])
     objects = sorted({index for answer in answers for index in answer.objects})
     scores = [max(answer.objects.get(index, 0) for answer in answers) for index in objects]
+    texts = [{"text": a.text, "confidence": a.confidence, "category_ids": [k + 1 for k in a.objects]} for a in answers]
     seen = np.zeros(len(objects), bool)
     with whole(out) as draft:
         with (
             mask_writer(video, {draft / str(k): answer.mask for k, answer in enumerate(answers)}) as save,
             video_writer(draft / "overlay.mp4", canvas.shape[:2], video.pixel_aspect) as show,
-            results_writer(draft / RESULTS, video, scores) as record,
+            results_writer(draft / RESULTS, video, scores, {"texts": texts}) as record,
         ):
             for index, (pixels, masks) in zip(range(len(video)), frames(size), strict=True):
                 save(index, masks)
