@@ -20,6 +20,7 @@ from pr_support.datasets.shapes import LOOKS
 from pr_support.devices import choose_device
 from pr_support.pretrained.mask2former import Segmenter
 from pr_support.pretrained.segmenters import SHAPES_FOLDER, light_config, swin_config
+from pr_support.training.muon import Muon
 
 MOST = 5  # shapes in an image
 
@@ -90,7 +91,7 @@ def main(out: Path = SHAPES_FOLDER, iterations: int = 6500, batch: int = 16, see
     matrices = {name: x for name, x in segmenter.named_parameters() if x.ndim == 2 and min(x.shape) > 16}
     others = [x for name, x in segmenter.named_parameters() if name not in matrices]
     optimisers = [
-        torch.optim.Muon(matrices.values(), weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        Muon(matrices.values(), weight_decay=0.05),
         torch.optim.AdamW(others, weight_decay=0.0, betas=(0.9, 0.98), fused=True),
     ]
     for iteration in (bar := trange(iterations, mininterval=10)):

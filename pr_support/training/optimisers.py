@@ -5,6 +5,8 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
+from pr_support.training.muon import Muon
+
 SWIN, SWIN_RATE = "pixel_level_module.encoder.", 0.1  # the pretrained backbone learns more slowly, as in LMPM
 NEVER_DECAYS = ("queries", "level_embed", "bias")
 LEAST_MUON_SIDE = 17  # a thinner matrix is an input or an output layer, which Muon serves badly
@@ -19,9 +21,7 @@ class Optimiser:
             is_matrix = decays and weight.ndim == 2 and min(weight.shape) >= LEAST_MUON_SIDE and "residual" not in name
             groups[muon and is_matrix, SWIN_RATE if SWIN in name else 1.0, weight_decay * decays].append(weight)
         self.scales = {
-            torch.optim.Muon(weights, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
-            if by_muon
-            else torch.optim.AdamW(weights, weight_decay=decay, fused=True): scale
+            Muon(weights, decay) if by_muon else torch.optim.AdamW(weights, weight_decay=decay, fused=True): scale
             for (by_muon, scale, decay), weights in groups.items()
         }
 

@@ -10,7 +10,6 @@ from pr_support.errors import InputError
 from tools.ablate import report, tracks
 from tools.ablate.__main__ import RATES, Ablation, ablate
 from tools.ablate.model import TrackBias
-from tools.ablate.muon import StackedMuon
 from tools.ablate.rows import ROWS, Result, Row
 
 LEFT, RIGHT = [[10, 40, 20, 50]] * 3, [None, [70, 40, 80, 50], [80, 40, 90, 50]]
@@ -105,16 +104,3 @@ def test_the_table_compares_rows_text_by_text_and_leaves_out_empty_columns():
 def test_joint_attention_starts_with_one_head_on_the_track_and_one_in_the_frame():
     on_track, in_frame = TrackBias(2)(frames=3, length=6)[0].softmax(-1)[:, -1]
     assert on_track[1::2].sum() > 0.99 and in_frame[-2:].sum() > 0.99
-
-
-def test_stacked_muon_takes_the_steps_of_torchs():
-    torch.manual_seed(0)
-    shapes = [(32, 32), (32, 32), (96, 32), (32, 64)]
-    ours, theirs = ([torch.zeros(shape, requires_grad=True) for shape in shapes] for _ in range(2))
-    stacked, stock = StackedMuon(ours), torch.optim.Muon(theirs, 0.01, 0, adjust_lr_fn="match_rms_adamw")
-    for _ in range(3):
-        for own, other in zip(ours, theirs):
-            own.grad = other.grad = torch.randn_like(own)
-        stacked.step(0.01)
-        stock.step()
-    assert all((own - other).norm() < 0.05 * other.norm() for own, other in zip(ours, theirs))  # torch's is in bf16

@@ -23,8 +23,8 @@ from heads import RVOSHead
 from planner_refiner import Config, PlannerRefiner
 from pr_support.devices import inference, send
 from pr_support.pretrained.text_cache import TextCache
+from pr_support.training.optimisers import Optimiser
 from refiner import Joint, TimeBias
-from tools.ablate.muon import StackedMuon
 
 DIM, HEADS, EXPANSION = 32, 2, 2
 TEXT_DIM, LEAST_VARIANCE = 128, 1e-3  # the directions of RoBERTa's vectors that are kept, and a floor for each
@@ -110,25 +110,16 @@ def batches(questions: Sequence[Question], iterations: int, seed: int) -> Iterat
         yield rng.choices(group, k=BATCH)
 
 
-def is_hidden_matrix(name: str, weight: Tensor) -> bool:
-    """As in the project's other training, Muon takes neither thin matrices nor Eq. 4's W."""
-    return weight.ndim == 2 and min(weight.shape) >= DIM and "residual" not in name
-
-
 def train(model: TrackChooser, questions: Sequence[Question], iterations: int, rate: float, seed: int) -> None:
-    weights = dict(model.named_parameters())
-    matrices = {name: own for name, own in weights.items() if is_hidden_matrix(name, own)}
-    muon = StackedMuon(matrices.values())
-    adam = torch.optim.Adam([own for name, own in weights.items() if name not in matrices], fused=True)
+    optimiser = Optimiser(model, weight_decay=0.0, muon=True)
     for iteration, batch in enumerate(batches(questions, iterations, seed)):
         logits = model(batch)
         F.cross_entropy(logits, torch.tensor([own.meant for own in batch], device=logits.device)).backward()
-        clip_grad_norm_(weights.values(), 1.0)
+        clip_grad_norm_(model.parameters(), 1.0)
         done = (iteration + 0.5) / iterations
-        adam.param_groups[0]["lr"] = present_rate = rate * min(done / WARM_UP, 1, (1 - done) / COOL_DOWN)
-        muon.step(present_rate)
-        adam.step()
-        model.zero_grad()
+        optimiser.set_rate(rate * min(done / WARM_UP, 1, (1 - done) / COOL_DOWN))
+        optimiser.step()
+        optimiser.zero_grad()
 
 
 def score(model: TrackChooser, questions: Sequence[Question]) -> list[float]:
