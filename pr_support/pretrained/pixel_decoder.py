@@ -45,7 +45,7 @@ def _sample_by_lookups(values: Tensor, x: Tensor, y: Tensor, weights: Tensor, sh
     # With a border of zeros around each level, a sample outside it needs no test.
     levels = [F.pad(level, (0, 0, 1, 2, 1, 2)) for level in unpack(values, shapes, "f * c")]
     table = rearrange(pack(levels, "f * c")[0], "f s (heads d) -> (f s heads) d", heads=heads).to(at.x.dtype)
-    first_rows = torch.arange(0, len(table), len(table) // frames, dtype=torch.int32)
+    first_rows = torch.arange(0, len(table), len(table) // frames, dtype=torch.int32, device=table.device)
 
     x, y = x.clamp(min=-1).minimum(at.width), y.clamp(min=-1).minimum(at.height)
     left, top = x.detach().nan_to_num().floor(), y.detach().nan_to_num().floor()

@@ -17,6 +17,7 @@ from pr_support import commands
 from pr_support.devices import choose_device, default_device, use_onednn, work_in_pieces
 from refiner import Refiner
 from tools.benchmark.commands import time_commands
+from tools.benchmark.kernels import time_kernels
 from tools.benchmark.literal import literal_refiner
 from tools.benchmark.metrics import time_metrics
 from tools.benchmark.ready import time_ready
@@ -25,7 +26,7 @@ from tools.benchmark.timing import Ratio, timed, timed_baseline
 from tools.benchmark.training import time_presets, time_training
 from tools.benchmark.vtg import time_grounding
 
-Part = Literal["inference", "training", "presets", "refiner", "vtg", "metrics", "ready", "commands"]
+Part = Literal["inference", "training", "presets", "refiner", "kernels", "vtg", "metrics", "ready", "commands"]
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def benchmark(options: Options) -> None:
         "training": time_training,
         "presets": partial(time_presets, options.micro_batch),
         "refiner": time_refiner,
+        "kernels": time_kernels,
     }
     if options.tan and options.tacos:
         parts["vtg"] = partial(time_grounding, options.tan, options.tacos)

@@ -10,16 +10,20 @@ import torch
 
 import train_rvos
 import train_vtg
-from planner_refiner import RVOS, VTG, VTGConfig
-from pr_support.datasets import shapes
+from planner_refiner import RVOS, VTG, VTGConfig, load
+from pr_support.datasets import referrals, shapes
 from pr_support.datasets.masks import Expression
 from pr_support.datasets.vtg import Query, SpanVideo
+from pr_support.datasets.wordings import descriptions
 from pr_support.devices import to_device
 from pr_support.pretrained.mask2former import Segmenter
 from pr_support.training.loop import Run
+from pr_support.training.track_batches import TrackBatches
 from pr_support.video import open_video
 from tools.benchmark.rvos import generated_texts, random_phrases, stock_mask2former
 from tools.benchmark.timing import Ratio, on_gpu
+
+SIGLIP_WIDTH = 768
 
 
 class TimedRun(Run):
@@ -51,12 +55,23 @@ def rvos_iteration(settings: train_rvos.RVOSSettings) -> float:
 
 
 def vtg_iteration(settings: train_vtg.VTGSettings) -> float:
-    assert isinstance(settings.model, VTGConfig)
-    model = to_device(VTG(settings.model))
-    model.known.add(["a text"], random_phrases)
+    if isinstance(settings.model, VTGConfig):
+        model, rows = to_device(VTG(settings.model)), torch.randn(settings.model.clips, *settings.model.feature_shape)
+        model.known.add(["a text"], random_phrases)
+    else:
+        model, rows = load("ready-vtg"), torch.randn(120, SIGLIP_WIDTH)
+        model.known.add(["a text"], lambda _: [rows[:3]])
     video = SpanVideo("a video", 60.0, (Query(0, "a text", ((10.0, 20.0),)),))
-    features = {video.name: torch.randn(model.config.clips, *model.config.feature_shape).numpy()}
-    train_vtg.train(model, train_vtg.prepare(model, [video], features, settings), run := TimedRun(settings, "vtg"))
+    batches = train_vtg.prepare(model, [video], {video.name: rows.numpy()}, settings)
+    train_vtg.train(model, batches, run := TimedRun(settings, "vtg"))
+    return run.fastest
+
+
+def ready_rvos_iteration(settings: Any) -> float:
+    model, scenes = load("ready-rvos"), referrals.batches("benchmark", descriptions("train", 100), settings.texts)
+    batches = TrackBatches([(str(k), next(scenes)) for k in range(settings.batch)], settings.rehearsed, settings)
+    model.known.add([said.text for said in [*batches.generated, *descriptions("train", 100)]], random_phrases)
+    train_rvos.train(model.train(), batches, run := TimedRun(settings, "rvos"))
     return run.fastest
 
 
@@ -82,7 +97,9 @@ def time_presets(micro_batch: int | None) -> Iterator[str]:
     jobs: list[tuple[str, Any, Any]] = [
         ("RVOS paper", train_rvos.PRESETS["paper"], rvos_iteration),
         ("RVOS finetune", train_rvos.PRESETS["finetune"], rvos_iteration),
+        ("RVOS ready", train_rvos.PRESETS["ready"], ready_rvos_iteration),
         ("VTG paper", train_vtg.PRESETS["paper"], vtg_iteration),
+        ("VTG ready", train_vtg.PRESETS["ready"], vtg_iteration),
     ]
     for name, settings, iteration in jobs:
         torch.cuda.empty_cache()
