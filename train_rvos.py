@@ -24,7 +24,7 @@ from pr_support.training.clip_batches import ClipBatches, ClipSettings
 from pr_support.training.flags import read_flags
 from pr_support.training.loop import Run, Score
 from pr_support.training.optimisers import Optimiser
-from pr_support.training.settings import Settings
+from pr_support.training.settings import Switch
 from ready import ReadyConfig, ReadyRVOS
 from ready_tuning import ReadySettings, Tuning, needs_own_detector
 
@@ -42,6 +42,7 @@ class RVOSSettings(ClipSettings):
     queries: int = 20  # N_f, the tokens that the segmenter gives for each frame
     frozen: Literal["nothing", "backbone", "pixels", "segmenter"] = "nothing"
     """What does not train: Swin; Swin and the pixel decoder; or all of Mask2Former."""
+    hard_scenes: Switch = True  # without --data: some shapes cross, and more texts match nothing
     model: RVOSConfig
 
 
@@ -50,7 +51,7 @@ class RVOSSettings(ClipSettings):
 # fmt: off
 PRESETS: dict[str, Any] = {settings.preset: settings for settings in [
     RVOSSettings(
-        preset="toy", iterations=500, learning_rate=4e-3, muon=True, batch=16, texts=4, micro_batch=16,
+        preset="toy", iterations=800, learning_rate=4e-3, muon=True, batch=16, texts=4, micro_batch=16,
         segmenter=SHAPES, queries=12, frozen="segmenter", frames=9, flip=False,
         model=RVOSConfig(heads=4, expansion=2, size=(64, 64), language_at_queries=False, tracks=4, video_queries=1,
                          decoder_layers=1, points=256),
@@ -101,12 +102,13 @@ def evaluate(model: RVOS, videos: Sequence[MaskVideo]) -> dict[str, float]:
     return summary(processes.share_out(partial(score, model), videos)) if videos else {}
 
 
-def read_data(settings: Settings) -> Splits[MaskVideo]:
+def read_data(settings: RVOSSettings) -> Splits[MaskVideo]:
     if settings.data:
         return rvos.read_splits(settings.data, held_out=settings.held_out)
     if settings.preset == "ready":
         raise InputError("a ready model is fine-tuned on labels: give --data")
-    training = shapes.generate("train", 1200, takes=3).videos
+    training = shapes.generate("train", 1200, takes=3, crossing_takes=int(settings.hard_scenes)).videos
+    training = shapes.with_absent_texts(training) if settings.hard_scenes else training
     return Splits(training, shapes.generate("validation", 12).videos, shapes.generate("test", 100).videos)
 
 

@@ -4,6 +4,7 @@ python -m tools.probe_shapes runs/my-run/model
 """
 
 import random
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,18 @@ from pr_support.devices import choose_device
 from pr_support.metrics import jaccard
 from train_rvos import evaluate
 
+# Training uses none of these words and wordings.
+NEW_COLOURS = ["purple", "orange", "cyan", "magenta"]
+NEW_THINGS = ["star", "hexagon", "heart", "dog", "man", "car", "elephant", "umbrella"]
+NEW_WORDINGS = [
+    "{}",
+    "the {} in the corner",
+    "Find the {} which drifts sideways.",
+    "the small {} that first jumps and later swells",
+    "there is a {} wandering about",
+    "Which {} is heading upwards?",
+]
+
 
 def with_others_texts(video: MaskVideo) -> MaskVideo:
     """Each object's truth under the next object's text. Objects are in random order, so a third meet their twin."""
@@ -26,8 +39,19 @@ def with_others_texts(video: MaskVideo) -> MaskVideo:
     return replace(video, expressions=tuple(swapped))
 
 
-def with_absent_target(video: MaskVideo, rng: random.Random) -> MaskVideo:
-    return replace(video, expressions=(Expression("0", shapes.describe_absent(rng, video.expressions), ()),))
+def with_no_target(video: MaskVideo, text: str) -> MaskVideo:
+    return replace(video, expressions=(Expression("0", text, ()),))
+
+
+def absent_trials(videos: Sequence[MaskVideo], rng: random.Random) -> dict[str, list[MaskVideo]]:
+    """Three kinds of text that match nothing, for each video."""
+    absent = [shapes.describe_absent(rng, video.expressions) for video in videos]
+    kinds = {
+        "a shape that is not there": absent,
+        "the same, in new wordings": [rng.choice(NEW_WORDINGS).format(*shapes.LOOK.findall(text)) for text in absent],
+        "a new colour or noun": [shapes.describe_other(rng, text, NEW_COLOURS, NEW_THINGS) for text in absent],
+    }
+    return {name: list(map(with_no_target, videos, texts)) for name, texts in kinds.items()}
 
 
 def frames_on_one_object(model: RVOS, frames: int) -> float:
@@ -48,7 +72,7 @@ def probe(model_folder: Path, /, videos: int = 100, long_frames: int = 1000, dev
         "unseen videos": test,
         "given another object's text": [with_others_texts(video) for video in test],
         "shapes that may cross": shapes.generate("crossing", videos, crossing=True).videos,
-        "texts that match nothing": [with_absent_target(video, rng) for video in test],
+        **absent_trials(test, rng),
     }
     model.remember([text for own in trials.values() for video in own for text in video.texts])
     for name, own in trials.items():

@@ -4,7 +4,9 @@ python -m tools.train_shapes_segmenter
 """
 
 import random
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,27 +27,34 @@ from pr_support.training.muon import Muon
 MOST = 5  # shapes in an image
 
 
-def random_scene(rng: random.Random) -> list[shapes.Shape]:
-    """One to five shapes, often alike. In one scene of four they may overlap."""
-    looks, count, overlap = (
-        rng.sample(LOOKS, rng.randint(2, 3)),
-        rng.choice([1, 2, 3, 4, 4, 4, 4, 5]),
-        rng.random() < 0.25,
-    )
+class Lesson(NamedTuple):
+    iterations: int
+    overlapping: float  # the share of scenes in which shapes may cover each other
+    spread: Callable[[random.Random, float, float], float]  # how the shapes of such a scene are placed along an axis
+
+
+# Single shapes come first. Then come crowds, drawn towards the middle, which are what a crossing looks like.
+LESSONS = (Lesson(6500, 0.25, random.Random.uniform), Lesson(4500, 0.75, random.Random.triangular))
+
+
+def random_scene(rng: random.Random, lesson: Lesson) -> list[shapes.Shape]:
+    """One to five shapes, often alike."""
+    looks, count = rng.sample(LOOKS, rng.randint(2, 3)), rng.choice([1, 2, 3, 4, 4, 4, 4, 5])
+    overlap = rng.random() < lesson.overlapping
+    spread = lesson.spread if overlap else random.Random.uniform
     scene: list[shapes.Shape] = []
     while len(scene) < count:
         radius = rng.triangular(*shapes.RADII, mode=shapes.RADII[0])
-        path = np.array(
-            [[rng.uniform(radius, shapes.SIDE - radius), rng.uniform(radius, shapes.SIDE - radius), radius]]
-        )
+        x, y = (spread(rng, radius, shapes.SIDE - radius) for _ in range(2))
+        path = np.array([[x, y, radius]])
         if overlap or all(shapes.apart(path, other.path) for other in scene):
             scene.append(shapes.Shape(*rng.choice(looks), [], path))
     return scene
 
 
-def random_images(rng: random.Random, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def random_images(rng: random.Random, lesson: Lesson, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """[count, 3, h, w] images, their [count, 5, h, w] masks, and each mask's class, one-hot."""
-    scenes, classes = [random_scene(rng) for _ in range(count)], torch.zeros(count, MOST, len(LOOKS))
+    scenes, classes = [random_scene(rng, lesson) for _ in range(count)], torch.zeros(count, MOST, len(LOOKS))
     for own, scene in zip(classes, scenes):
         own[range(len(scene)), [LOOKS.index(shape[:2]) for shape in scene]] = 1
     images, labels = (torch.from_numpy(np.concatenate(part)) for part in zip(*map(shapes.draw, scenes)))
@@ -84,25 +93,30 @@ def loss_of(segmenter: Segmenter, images: Tensor, masks: Tensor, classes: Tensor
     )
 
 
-def main(out: Path = SHAPES_FOLDER, iterations: int = 6500, batch: int = 16, seed: int = 0) -> None:
-    choose_device("cpu")
-    torch.manual_seed(seed)
-    rng, segmenter = random.Random(seed), new_segmenter()
+def teach(segmenter: Segmenter, lesson: Lesson, batch: int, rng: random.Random) -> None:
     matrices = {name: x for name, x in segmenter.named_parameters() if x.ndim == 2 and min(x.shape) > 16}
     others = [x for name, x in segmenter.named_parameters() if name not in matrices]
     optimisers = [
         Muon(matrices.values(), weight_decay=0.05),
         torch.optim.AdamW(others, weight_decay=0.0, betas=(0.9, 0.98), fused=True),
     ]
-    for iteration in (bar := trange(iterations, mininterval=10)):
-        loss = loss_of(segmenter, *random_images(rng, batch))
+    for iteration in (bar := trange(lesson.iterations, mininterval=10)):
+        loss = loss_of(segmenter, *random_images(rng, lesson, batch))
         segmenter.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(segmenter.parameters(), 1.0)
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = 2.5e-3 * min((iteration + 1) / 100, 1 - iteration / iterations)
+            optimiser.param_groups[0]["lr"] = 2.5e-3 * min((iteration + 1) / 100, 1 - iteration / lesson.iterations)
             optimiser.step()
         bar.set_postfix(loss=loss.item(), refresh=False)
+
+
+def main(out: Path = SHAPES_FOLDER, batch: int = 16, seed: int = 0) -> None:
+    choose_device("cpu")
+    torch.manual_seed(seed)
+    rng, segmenter = random.Random(seed), new_segmenter()
+    for lesson in LESSONS:
+        teach(segmenter, lesson, batch, rng)
     segmenter.network.save_pretrained(out)
 
 

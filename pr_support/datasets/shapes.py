@@ -6,6 +6,7 @@ A scene is built first and every object in it is then described, so nothing but 
 import random
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,6 +37,15 @@ WORDINGS = (  # the opening, the form of the verbs, what stands between two of t
     ("{} ", 1, ", then ", " and "),
 )
 HELD_OUT_WORDINGS = (("a {} that ", 0, ", ", " and then "), ("the {} ", 1, ", then ", " and then "))
+
+# Words for what no video shows. Training on them teaches that an unknown word is not the nearest known one.
+OTHER_COLOURS = ("white", "black", "grey", "pink", "brown", "violet", "silver", "beige", "turquoise", "maroon")
+OTHER_THINGS = (
+    *("ring", "cross", "arrow", "diamond", "crescent", "line", "pentagon", "spiral", "cube", "cone"),
+    *("cat", "horse", "bird", "fish", "cow", "bear", "woman", "child", "player", "hand"),
+    *("truck", "bicycle", "train", "plane", "kite", "cup", "chair", "bottle", "leaf", "cloud"),
+)
+LOOK = re.compile("|".join(" ".join(look) for look in LOOKS))
 
 
 class Shape(NamedTuple):
@@ -126,7 +136,29 @@ def describe_absent(rng: random.Random, present: Sequence[Expression]) -> str:
     """A text like one of those `present`, about a colour and form that none of them has."""
     looks = [" ".join(look) for look in LOOKS]
     absent = [look for look in looks if not any(look in expression.text for expression in present)]
-    return re.sub("|".join(looks), rng.choice(absent), present[0].text)
+    return LOOK.sub(rng.choice(absent), present[0].text)
+
+
+def describe_other(rng: random.Random, text: str, colours: Sequence[str], things: Sequence[str]) -> str:
+    """`text`, with one of `colours` for its colour, or one of `things` for its form or for both."""
+    (colour, form), thing = rng.choice(LOOKS), rng.choice(things)
+    return LOOK.sub(rng.choice([f"{rng.choice(colours)} {form}", f"{colour} {thing}", thing]), text)
+
+
+def with_absent_texts(videos: Sequence[MaskVideo], each: int = 2, others: int = 300) -> list[MaskVideo]:
+    """Give every video `each` more texts, which match nothing in it, so that a model learns to find nothing.
+
+    Most are borrowed from other videos. So they need no encoding, and only the video can tell that they do not fit.
+    They are drawn together with `others` new texts, about what no video shows.
+    """
+    rng, texts, extended = random.Random(0), sorted({text for video in videos for text in video.texts}), []
+    texts += [describe_other(rng, text, OTHER_COLOURS, OTHER_THINGS) for text in rng.choices(texts, k=others)]
+    for video in videos:
+        shown = LOOK.findall(" ".join(video.texts))
+        unfitting = [text for text in texts if not any(look in text for look in shown)]
+        absent = [Expression(f"absent-{k}", text, ()) for k, text in enumerate(rng.sample(unfitting, each))]
+        extended.append(replace(video, expressions=(*video.expressions, *absent)))
+    return extended
 
 
 def _masks(labels: np.ndarray, objects: list[str], frames: list[int]) -> np.ndarray:
@@ -134,11 +166,17 @@ def _masks(labels: np.ndarray, objects: list[str], frames: list[int]) -> np.ndar
 
 
 def generate(
-    part: str, count: int, steps: tuple[int, int] = (1, 4), crossing: bool = False, takes: int = 1
+    part: str,
+    count: int,
+    steps: tuple[int, int] = (1, 4),
+    crossing: bool = False,
+    takes: int = 1,
+    crossing_takes: int = 0,
 ) -> MaskSplit:
     """`count` videos, which depend only on the arguments. Each part has its own; all but "train" add new wordings.
 
     Each scene is filmed `takes` times from new starting places, because a new text costs more than a new video.
+    Shapes may cover each other in all takes if `crossing`, and otherwise in the last `crossing_takes` of them.
     In training, one scene in four describes a shape that is not there, so that a model learns to find nothing.
     """
     rng, frames, videos = random.Random(part), FRAMES_PER_ACTION * steps[1] + 1, list[MaskVideo]()
@@ -149,7 +187,8 @@ def generate(
         if part == "train" and len(videos) // takes % 4 == 0:
             expressions[0] = Expression("0", describe_absent(rng, expressions), ())
         for take in range(min(takes, count - len(videos))):
-            pixels, labels = draw((take and _place(rng, scene, frames, crossing)) or scene)
+            may_cross = crossing or take >= takes - crossing_takes
+            pixels, labels = draw((take and _place(rng, scene, frames, may_cross)) or scene)
             video, name, masks = open_video(pixels), f"{part}-{len(videos):04d}", partial(_masks, labels)
             videos.append(MaskVideo(name, video, video.frame_names, tuple(expressions), tuple(range(frames)), masks))
     return MaskSplit("generated", videos, has_masks=True, always_one_target=False)

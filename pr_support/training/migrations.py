@@ -33,7 +33,7 @@ def run_settings(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     if not _is_format_1(stored, path):
         return stored
     then: dict[str, Any] = {"preset": "small" if stored.get("data") else "toy"}
-    then |= {"augment": False, "fit_clips": stored.get("clips") is None}
+    then |= {"augment": False, "hard_scenes": False, "fit_clips": stored.get("clips") is None}
     if not stored.get("init"):
         then["reading"] = "default"
         if stored.get("preset") in ("finetune", "paper"):

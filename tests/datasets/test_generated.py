@@ -41,6 +41,28 @@ def test_parts_repeat_themselves_and_share_no_video():
     assert train == again and len({*train, *test}) == 12
 
 
+def test_shapes_cover_each_other_only_in_the_takes_that_let_them():
+    def least_area(video):
+        return video.masks(["1", "2", "3", "4"], video.labelled).sum((-2, -1)).min()
+
+    videos = shapes.generate("test", 40, takes=2, crossing_takes=1).videos
+    smallest_triangle = 1.6 * shapes.RADII[0] ** 2  # a little under its area, as edges fall between pixels
+    assert min(map(least_area, videos[1::2])) < smallest_triangle < min(map(least_area, videos[::2]))
+
+
+def test_an_absent_text_fits_nothing_in_its_video_and_may_fit_another():
+    videos = shapes.generate("train", 12).videos
+    extended, absent = shapes.with_absent_texts(videos, each=3, others=20), set()
+    for before, after in zip(videos, extended):
+        shown = {look for e in before.expressions if e.objects for look in shapes.LOOK.findall(e.text)}
+        assert after.expressions[:4] == before.expressions and len(after.expressions) == 7
+        for expression in after.expressions[4:]:
+            assert not expression.objects and shown.isdisjoint(shapes.LOOK.findall(expression.text))
+            absent.add(expression.text)
+    borrowed = absent & {text for video in videos for text in video.texts}
+    assert borrowed and absent - borrowed and not any(map(shapes.LOOK.search, absent - borrowed))
+
+
 def test_the_events_of_a_chain_also_occur_in_another_order():
     videos, features = events.generate("test", 10)
     looks = np.stack(list(events.LOOKS.values()))

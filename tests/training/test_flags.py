@@ -70,7 +70,7 @@ def test_a_run_of_format_1_keeps_the_settings_that_its_preset_had_then(tmp_path)
     (tmp_path / "run.json").write_text(json.dumps(then))
     settings = rvos_flags("--preset", "paper", "--out", tmp_path, "--resume")
     assert (settings.model.size, settings.model.reading, settings.augment) == ((360, 640), "default", False)
-    assert not Run(settings, "rvos").finished
+    assert not settings.hard_scenes and not Run(settings, "rvos").finished
 
 
 def test_a_checkpoint_of_format_1_is_restored_whole(tmp_path):
