@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from einops import einsum, rearrange
+from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from backbones import Phrases, Tracks, encode_plans
@@ -24,7 +24,7 @@ from heads import Referred, RVOSHead
 from planner import Planner, decompose
 from planner_refiner import Config, PlannerRefiner
 from pr_support.datasets.referrals import Referrals
-from pr_support.devices import inference, send
+from pr_support.devices import inference, send, slices
 from pr_support.parsing.subjects import subject_and_rest
 from pr_support.pretrained import detr, sam2, siglip
 from pr_support.pretrained.lessons import Lessons
@@ -39,7 +39,7 @@ from pr_support.video import VideoSource
 from pr_support.video.key_frames import KeyFrames, open_to_segment
 from pr_support.video.lazy_masks import BoxMasks, Found
 
-LENIENCE = 0.5  # a group's members should share its query equally, and do not quite: a quarter of the most is enough
+SHARED = 0.3  # how much each query learns from the texts that the other answers, since groups are few
 
 
 @dataclass(frozen=True)
@@ -92,28 +92,35 @@ class ReadyRVOS(PlannerRefiner):
         return Tracks(tokens, mask_vectors=torch.zeros_like(tokens[..., :1]), chances=torch.ones_like(tokens[..., 0]))
 
     def forward(self, batch: Referrals | TrackBatch) -> dict[str, Tensor]:
+        return self.losses(self.answer(self.track(batch.cues), self.read(batch.texts)), batch.meant)
+
+    def losses(self, referred: Referred, meant: Tensor) -> dict[str, Tensor]:
         """For each text, the losses of how many tracks it means, and of which."""
-        referred = self.answer(self.track(batch.cues), self.read(batch.texts))
-        meant = send(batch.meant, referred.logits.device).float()
+        meant = send(meant, referred.logits.device).float()
         count = meant.sum(-1, keepdim=True)
         answers = torch.cat([count == 1, count > 1], dim=-1).float().expand_as(referred.logits)
         how_many = F.binary_cross_entropy_with_logits(referred.logits.float(), answers, reduction="none")
-        surprise = -referred.track_logits.float().log_softmax(-1)
-        which = einsum(surprise, meant / count.clamp(min=1), "k b q n, b n -> k b q")
-        weights = answers.clamp(min=0.3)  # each query also learns from the other's texts, since groups are few
-        return {"how many": how_many.sum((0, 2)), "which": (weights * which).sum((0, 2))}
+
+        # Tracks compete to be the one object, but each joins a group on its own merits.
+        alone, in_group = referred.track_logits.float().unbind(2)
+        which_one = -alone.log_softmax(-1) * meant / count.clamp(min=1)
+        which_ones = F.binary_cross_entropy_with_logits(in_group, meant.expand_as(in_group), reduction="none")
+        which = torch.stack([which_one, which_ones], dim=2).sum(-1)
+        return {"how many": how_many.sum((0, 2)), "which": (answers.clamp(min=SHARED) * which).sum((0, 2))}
 
     def weigh(self, referred: Referred) -> Tensor:
         """[b, n] chances that a track is meant. Doubt about which one is meant does not lower the likeliest's."""
         is_one, are_several = rearrange(referred.logits[-1].float().sigmoid(), "b q -> q b 1")
-        alone, in_group = rearrange(referred.track_logits[-1].float().softmax(-1), "b q n -> q b n")
-        alone = alone.scatter(-1, alone.argmax(-1, keepdim=True), 1.0)
-        in_group = (in_group / in_group.amax(-1, keepdim=True)) ** LENIENCE
-        return (is_one * alone + are_several * in_group).clamp(max=1)
+        alone, in_group = referred.track_logits[-1].float().unbind(1)
+        alone = alone.softmax(-1).scatter(-1, alone.argmax(-1, keepdim=True), 1.0)
+        return (is_one * alone + are_several * in_group.sigmoid()).clamp(max=1)
 
     def chances(self, cues: Tensor, texts: Sequence[str]) -> Tensor:
+        """[b, m, n, CUES] cues -> [b, n], a few texts at a time."""
         with inference(self):
-            return self.weigh(self.answer(self.track(cues), self.read(texts))).cpu()
+            few = slices(len(texts), cues[0].numel(), cues.device)
+            answers = (self.answer(self.track(cues[own]), self.read(texts[own])) for own in few)
+            return torch.cat([self.weigh(referred) for referred in answers]).cpu()
 
     def refer(self, boxes: np.ndarray, texts: Sequence[str], fps: float = 5.0) -> np.ndarray:
         """One's own tracks, all taken to fit the noun -> [texts, n] chances.
@@ -123,8 +130,8 @@ class ReadyRVOS(PlannerRefiner):
         texts, (tracks, seconds, seen) = as_texts(texts), own_tracks(boxes, fps)
         chances = np.zeros((len(texts), len(seen)), np.float32)
         if seen.any():
-            cues = Cues(tracks, seconds)(np.full((seen.sum(), 3), USUAL_FIT))
-            chances[:, seen] = torch.cat([self.chances(torch.from_numpy(cues)[None], [text]) for text in texts])
+            cues = torch.from_numpy(Cues(tracks, seconds)(np.full((seen.sum(), 3), USUAL_FIT)))
+            chances[:, seen] = self.chances(repeat(cues, "m n c -> b m n c", b=len(texts)), texts)
         return chances
 
     def segment(
@@ -168,8 +175,9 @@ class ReadyRVOS(PlannerRefiner):
     ) -> list[Found]:
         if not len(things.looks):
             return [Found(torch.empty(0, len(frames.indices), 4), [], 0.0) for _ in texts]
-        among = (self.candidates(frames, things, own) for own in phrases)
-        return [self.choose(own, self.chances(own.cues, [text])[0], one_target) for own, text in zip(among, texts)]
+        among = [self.candidates(frames, things, own) for own in phrases]
+        chances = self.chances(torch.cat([own.cues for own in among]), texts)
+        return [self.choose(own, row, one_target) for own, row in zip(among, chances)]
 
     def choose(self, among: Candidates, chances: Tensor, one_target: bool = False) -> Found:
         """A chosen track's boxes stand where a video query's mask vectors do."""

@@ -74,6 +74,12 @@ def test_the_detectors_class_decides_between_crops_that_fit_a_subject_alike(monk
     assert fits[:, 1] == pytest.approx([USUAL_FIT, -things.OTHER_KIND], abs=1e-3) and fits[0, 2] == fits[1, 2]
 
 
+def test_siglip_renames_a_track_only_where_the_detector_had_doubts():
+    classes = torch.tensor([[0.1, 0.8], [1e-5, 0.9]])
+    renamed = things.second_opinion(classes, [0, 1, 0], fits=torch.tensor([[2.0, 1, 9]] * 2))
+    assert renamed.argmax(-1).tolist() == [0, 1] and torch.allclose(renamed.sum(-1), classes.sum(-1))
+
+
 def test_a_tiny_box_is_cut_out_of_its_own_surroundings(tiny):
     frame = torch.zeros(3, 100, 200, dtype=torch.uint8)
     (mask,) = sam2.cut_out(tiny.config.cutter, frame, torch.tensor([[0.5, 0.5, 0.55, 0.6]]))

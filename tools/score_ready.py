@@ -19,6 +19,7 @@ from pr_support.datasets.box_tracks import read_tracks
 from pr_support.datasets.masks import MaskVideo
 from pr_support.datasets.rvos import read_split
 from pr_support.datasets.rvos.scoring import ExpressionScore, score_video, summary
+from pr_support.devices import choose_device
 from pr_support.errors import InputError
 from pr_support.pretrained.things import Things
 from pr_support.tracking.cues import FIT_SCALE, LEAST_FIT, plain_scores
@@ -35,6 +36,7 @@ class Options:
     splits: tuple[Path, ...] = ()
     tracks: tuple[Path, ...] = ()  # JSON Lines, as pr_support/datasets/box_tracks.py describes them
     models: tuple[str, ...] = ("ready-rvos",)
+    device: str | None = None  # cpu, cuda or cuda:N; by default the GPU, if there is one
 
 
 def plain_choice(things: Things, phrases: torch.Tensor) -> Found:
@@ -67,6 +69,7 @@ def score_tracks(model: ReadyRVOS, path: Path) -> float:
 
 
 def print_table(options: Options) -> None:
+    choose_device(options.device)
     models = [load(name) for name in options.models]
     if not models or not all(isinstance(model, ReadyRVOS) for model in models):
         raise InputError("--models takes ready-rvos, and folders that tools.train_ready wrote")

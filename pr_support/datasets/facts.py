@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pr_support.datasets.scenes import Scene
+from pr_support.datasets.wordings import DENIED
 
 FULLY, PARTLY = 1.0, 0.5
 CLEARLY = 0.04  # of the frame: a smaller difference in place is not worth saying
@@ -48,11 +49,12 @@ def moves(scene: Scene) -> Found:
         yield f"go-{stretch}", np.maximum(FULLY * np.array(whole), PARTLY * np.array(part))
     moving = np.array([chain != ["still"] for chain in chains])
     yield "moving", FULLY * moving
-    speed = np.log(np.abs(np.diff(paths, axis=0)).sum((0, 2)) + 0.01)
+    present = ~np.isnan(scene.in_frame[:, : scene.alike, 0])
+    steps = np.abs(np.diff(paths, axis=0)).sum(-1)
+    speed = np.log((steps * present[1:]).sum(0) / present.mean(0) + 0.01)
     yield "fast", extreme(speed, 0.3, scene.alike == 1) * moving
     yield "slow", extreme(-speed - 9 * ~moving, 0.3, scene.alike == 1) * moving
 
-    present = ~np.isnan(scene.in_frame[:, : scene.alike, 0])
     yield "enter", FULLY * ~present[0]
     yield "leave", FULLY * ~present[-1]
     yield "earliest", extreme(-present.argmax(0), 0.5)
@@ -91,5 +93,12 @@ def relations(scene: Scene) -> Found:
 
 def true_facts(scene: Scene) -> dict[str, np.ndarray]:
     """The facts that hold of some look-alike."""
-    found = [*places(scene), *moves(scene), *(relations(scene) if scene.objects > scene.alike else ())]
-    return {fact: degrees for fact, degrees in found if degrees.any()}
+    found = dict(places(scene))
+    if len(scene.seconds) > 1:
+        found.update(moves(scene))
+    if scene.objects > scene.alike:
+        found.update(relations(scene))
+    for denial in DENIED:
+        if (degrees := found.get(denial.removeprefix("not-"), np.zeros(1))).any():
+            found[denial] = FULLY * (degrees == 0)
+    return {fact: degrees for fact, degrees in found.items() if degrees.any()}

@@ -4,7 +4,6 @@ The spreads of the imitated fits were set by eye from SigLIP's scores on real cr
 """
 
 import random
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,16 +14,17 @@ from torch import Tensor
 
 from pr_support.datasets.facts import true_facts
 from pr_support.datasets.scenes import Scene, make_scene
-from pr_support.datasets.wordings import RELATIONS, Description
+from pr_support.datasets.wordings import RELATIONS, WHERE, Description
 from pr_support.tracking.cues import LEAST_FIT, USUAL_FIT, Cues
 
 TRACKS = (1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 9, 12)  # the scenes of a batch have as many each, so nothing is padded
-TEXTS_PER_SCENE = 6
+TEXTS_PER_SCENE = 8
 ABSENT = 0.07  # the share of texts that are about a kind of thing that is not there
 BACKWARDS = 0.5  # the share of scenes with traffic one way that get a text about going the other way
 BY_ORDER = 0.3  # the share of scenes in which only the order of moves tells objects apart, the slowest thing to learn
-VAGUE = 0.04  # the chance of keeping a text that does not single out its object
-OWN_TRACKS = 0.4  # the share of scenes without other objects that come as `refer` gets them: no fits, and no camera
+VAGUE = 0.15  # the chance of keeping a text about one object that is as true of another
+GROUPS = 1.7  # how much more often a text about several is used, since such texts are few
+OWN_TRACKS = 0.5  # the share of scenes without other objects that come as `refer` gets them: no fits, and no camera
 
 Meaning = tuple[tuple[str, ...], bool]  # facts, and whether they are said of several
 
@@ -41,7 +41,8 @@ def imitate_fits(
     """[n, 3] fits to the subject, the sentence and the rest of it, from how far each track falls short of the best."""
     count, alike = scene.tracks.boxes.shape[1], scene.alike
     short = np.repeat(noise.uniform(5, 18, (count, 1)), 3, axis=1)
-    short[:alike] = (noise.normal(0, 1.6 * noise.random(), alike) + 2 * noise.random() * (sizes.max() - sizes))[:, None]
+    blurred = noise.uniform(0.3, 2.3) * (sizes.max() - sizes)
+    short[:alike] = (noise.normal(0, 1.6 * noise.random(), alike) + blurred)[:, None]
     short[scene.objects :] = noise.normal(6, 4.5, (count - scene.objects, 1)).clip(-2)
     if said.looks:  # of the right kind, but not of these looks
         for n in range(alike, scene.objects):
@@ -63,7 +64,7 @@ def imitate_fits(
 def fitting(facts: dict[str, np.ndarray], meaning: Meaning, alike: int) -> np.ndarray:
     """The look-alikes of which all of a meaning's facts hold, and for a text about one, hold best."""
     stated, several = meaning
-    degrees = np.array([facts[fact] for fact in stated] or [np.ones(alike)])
+    degrees = np.array([facts.get(fact, np.zeros(alike)) for fact in stated] or [np.ones(alike)])
     fit = degrees.sum(0) * degrees.all(0)
     return (fit > 0) & (several | (fit == fit.max()))
 
@@ -73,27 +74,36 @@ class Narrator:
 
     def __init__(self, rng: random.Random, descriptions: Sequence[Description]) -> None:
         self.rng, self.descriptions, self.uses = rng, descriptions, Counter[Meaning]()
+        self.compound = [said for said in descriptions if len(said.facts) > 1 and not said.several]
         self.wordings: dict[Meaning, list[Description]] = defaultdict(list)
         for said in descriptions:
             self.wordings[said.facts, said.several].append(said)
+        self.shares = {key: len(own) * (GROUPS if key[1] else 1) for key, own in self.wordings.items()}
 
     def tell(self, scene: Scene, count: int) -> list[tuple[Description, np.ndarray]]:
         """Up to `count` texts, each with the look-alikes that it may mean."""
         facts, told = true_facts(scene), list[tuple[Description, np.ndarray]]()
         true = [meaning for meaning in self.wordings if all(map(facts.__contains__, meaning[0]))]
-        worded, used = np.array([[len(self.wordings[key]) for key in true], [self.uses[key] for key in true]])
-        for meaning in self.rng.choices(true, worded / (1 + used / worded) ** 4, k=4 * count) if true else ():
+        due, used = np.array([[self.shares[key] for key in true], [self.uses[key] for key in true]])
+        for meaning in self.rng.choices(true, due / (1 + used / due) ** 4, k=4 * count) if true else ():
             meant = fitting(facts, meaning, scene.alike)
             clear = (meant.sum() > 1) == meaning[1] or not meaning[0]
-            if len(told) < count and meant.any() and (clear or self.rng.random() < VAGUE):
+            if meant.any() and (clear or (not meaning[1] and self.rng.random() < VAGUE)):
                 told.append((self.rng.choice(self.wordings[meaning]), meant))
                 self.uses[meaning] += 1
+            if len(told) == count:
+                break
 
         sideways = {"go-left", "go-right"}
         untaken = sideways - facts.keys() if len(sideways & facts.keys()) == 1 else set()
         if scene.alike == 1 and not untaken & {*(said := self.rng.choice(self.descriptions)).facts}:
             # People say what boxes do not bear out, and still mean the one there is.
             told.append((said, np.ones(1, bool)))
+        elif self.compound:  # or they mean the one whose place they name, whatever it seems to do
+            said = self.rng.choice(self.compound)
+            by_place, by_all = (fitting(facts, (some, False), scene.alike) for some in (said.facts[:1], said.facts))
+            if said.facts[0] in WHERE and by_place.any() and not by_all.any():
+                told.append((said, by_place))
         backwards = [said for way in untaken for said in self.wordings.get(((way,), False), [])]
         if backwards and self.rng.random() < BACKWARDS:
             told.append((self.rng.choice(backwards), np.zeros(scene.alike, bool)))
@@ -105,12 +115,14 @@ def examples(rng: random.Random, narrator: Narrator, scene: Scene) -> Iterator[t
     noise, tracks, count = np.random.default_rng(rng.getrandbits(64)), scene.tracks, scene.tracks.boxes.shape[1]
     if own_tracks := scene.alike == count and rng.random() < OWN_TRACKS:
         tracks = tracks._replace(chances=tracks.boxes[..., 0].isfinite().float(), camera=0 * tracks.camera)
-    cues, sizes = Cues(tracks, scene.seconds), np.nanmean(scene.in_frame[:, : scene.alike, 2], axis=0)
+    cues, alike = Cues(tracks, scene.seconds), scene.in_frame[:, : scene.alike]
+    x, _, sizes = np.nanmean(alike, axis=0).T
+    salience = 2 * sizes + 1.5 * np.log(np.isfinite(alike[..., 0]).mean(0)) - 3 * np.abs(x - 0.5)
     for said, meant in narrator.tell(scene, TEXTS_PER_SCENE):
         absent = not own_tracks and rng.random() < ABSENT
         fits = np.full((count, 3), USUAL_FIT) if own_tracks else imitate_fits(noise, scene, sizes, said, absent)
-        if not said.several and meant.any():  # of equals, people mean the one that stands out
-            meant = np.arange(scene.alike) == np.where(meant, fits[: scene.alike, 1] + 2 * sizes, -np.inf).argmax()
+        if not said.several and meant.any():  # of equals, people mean one that is large, long seen and central
+            meant = np.arange(scene.alike) == np.where(meant, fits[: scene.alike, 1] + salience, -np.inf).argmax()
         yield said.text, cues(fits), np.append(meant & (not absent), np.zeros(count - scene.alike, bool))
 
 
@@ -119,8 +131,9 @@ def batches(
 ) -> Iterator[Referrals]:
     """Endless batches, each of new scenes."""
     rng = random.Random(seed)
-    chains = [said for said in descriptions if any(re.match(r"go-\w+-", fact) for fact in said.facts)]
-    narrators = {False: Narrator(rng, descriptions), True: Narrator(rng, chains or descriptions)}
+    # One move is told among chains too, so that going left throughout is learned apart from going left for a while.
+    moves = [said for said in descriptions if len(said.facts) == 1 and said.facts[0].startswith("go-")]
+    narrators = {False: Narrator(rng, descriptions), True: Narrator(rng, moves or descriptions)}
     while True:
         count, rows = rng.choice(tracks), list[tuple]()
         while len(rows) < size:

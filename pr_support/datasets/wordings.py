@@ -15,17 +15,19 @@ from pr_support.datasets.shapes import ACTIONS, chain_pair, join_phrases
 
 MOVES = [*ACTIONS, "still", "jump"]
 USUAL_MOVES = MOVES + 3 * ["left", "right", "still"]  # most things keep to the ground
-WHERE = 5 * ["left", "right"] + 2 * ["middle", "top", "bottom", "near", "far", "big", "small"]
+WHERE = 7 * ["left", "right"] + 3 * ["middle", "far", "big", "small"] + 2 * ["top", "bottom", "near"]
 WHERE += ["left+top", "right+top", "left+bottom", "right+bottom"]
 WHERE += ["second-left", "second-right", "third-left", "third-right"]
 HOW = ["moving", "moving", "fast", "slow", "enter", "leave", "earliest", "latest", "lead", "lead", "trail", "trail"]
 HOW += ["runner-up", "overtake", "enter+go-left", "enter+go-right", "leave+go-left", "leave+go-right"]
 RELATIONS = ["left-of", "right-of", "above", "below", "beside", "follows", "followed", "passes", "toward", "away"]
+DENIED = ["not-left", "not-right", "not-middle", "not-go-left", "not-go-right"]
+TERSE = 0.25  # the share of texts that say nothing but their facts
 WAYS = {"before": 2, "after": 5, "around": 1, "does": 7}  # how often a fact takes each place in a sentence
 ONLY_ONE = re.compile("second|third|runner-up|earliest|latest")  # facts that cannot hold of several
 IRREGULAR_VERBS = {"be": ("is", "", "are"), "lie": ("lies", "lying", "lie"), "flee": ("flees", "fleeing", "flee")}
 IRREGULAR_NOUNS = {"man": "men", "woman": "women", "person": "people", "child": "children", "goose": "geese"}
-IRREGULAR_NOUNS |= {"sheep": "sheep", "fish": "fish", "deer": "deer", "wolf": "wolves"}
+IRREGULAR_NOUNS |= {"sheep": "sheep", "fish": "fish", "deer": "deer", "wolf": "wolves", "cattle": "cattle"}
 SINGULAR, PARTICIPLE, PLURAL = range(3)
 
 
@@ -91,15 +93,27 @@ def predicate(rng: random.Random, actions: list[str], several: bool) -> str:
 def choose_facts(rng: random.Random) -> list[str]:
     where, how, relation = rng.choice(WHERE), rng.choice(HOW), rng.choice(RELATIONS)
     move, chain = ("-".join(["go", *chain_pair(rng, USUAL_MOVES, n)[0]]) for n in (1, rng.choice([2, 2, 2, 3])))
-    alone = [([], 9), ([where], 21), ([move], 13), ([chain], 19), ([how], 10), ([relation], 9)]
-    together = [([where, move], 10), ([where, how], 4), ([where, chain], 2), ([where, rng.choice(WHERE)], 3)]
-    kinds, weights = zip(*alone, *together)
+    alone = [([], 10), ([where], 23), ([move], 12), ([chain], 16), ([how], 9), ([relation], 6)]
+    together = [([where, move], 10), ([where, how], 4), ([where, chain], 1), ([where, rng.choice(WHERE)], 4)]
+    kinds, weights = zip(*alone, *together, ([rng.choice(DENIED)], 4), (["moving"], 1), (["go-still"], 1))
     return list(dict.fromkeys(rng.choices(kinds, weights)[0]))
 
 
+def pad(rng: random.Random, actions: list[str]) -> list[str]:
+    """Actions, often with words that change nothing."""
+    if not actions and rng.random() < 0.8:
+        return [rng.choice(["{does nothing}", "{does nothing}", "{does anything}", "{does anything}"])]
+    if len(actions) == 1 and rng.random() < 0.2:
+        return [" (and/and/and then) ".join(rng.sample([actions[0], "{does nothing}"], 2))]
+    if len(actions) == 1 and rng.random() < 0.15:
+        return [rng.choice([f"{actions[0]} {{throughout}}", f"{{only}} {actions[0]}"])]
+    return actions
+
+
 def describe(rng: random.Random) -> Description:
-    facts, looks = choose_facts(rng), rng.random() < 0.45
-    several = rng.random() < (0.13 if facts else 0.35) and not ONLY_ONE.search(" ".join(facts))
+    facts, wordy = choose_facts(rng), rng.random() > TERSE
+    looks = rng.random() < (0.55 if wordy else 0.25)
+    several = rng.random() < (0.15 if facts else 0.4) and not ONLY_ONE.search(" ".join(facts))
     subject, after, actions = "@", [], []
     for fact in ["look"] * looks + facts:
         if fact.startswith("go-") and len(moves := fact.split("-")[1:]) > 1:
@@ -114,13 +128,10 @@ def describe(rng: random.Random) -> Description:
             after.append(wording)
         else:
             subject = f"{wording} {subject}" if way == "before" else wording.replace("@", subject)
-    if not actions and rng.random() < 0.55:
-        actions.append(rng.choice(["{does nothing}", "{does nothing}", "({go}/stand~/sit~t) {setting}"]))
-    elif len(actions) == 1 and rng.random() < 0.15:
-        actions = [" and ".join(rng.sample([actions[0], "{does nothing}"], 2))]
-    elif len(actions) == 1 and rng.random() < 0.15:
-        actions = [rng.choice([f"{actions[0]} {{throughout}}", f"{{only}} {actions[0]}"])]
-    ending = ["{setting}"] * (rng.random() < 0.3)
+    if wordy:
+        actions = pad(rng, actions)
+        after.insert(rng.randint(0, len(after)), "{aside}" * (rng.random() < 0.2))
+    ending = ["{setting}"] * (wordy and rng.random() < 0.45)
     if actions and after and rng.random() < 0.25:  # "is eating on the left"
         ending.insert(rng.randint(0, len(ending)), after.pop())
     doing = [predicate(rng, actions, several)] if actions else []

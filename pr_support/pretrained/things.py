@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from pr_support.video.frames import Video
 CROPS = 3  # of each track: the best from each third of its life
 SHARPNESS = 50.0  # of the softmax over class names: a lead of 0.05 in SigLIP's similarity of two texts is a clear one
 PRESENT = 0.3  # the chance from which a class counts as being in the video
+OPINION = 0.75  # the weight of SigLIP's logits beside DETR's in naming a track. At 1, a neighbour's name starts to win.
 SMALLER = 1.5  # logits lost for each e-fold below the largest of a kind, since a blurred crop fits too many texts
 OTHER_KIND = 3.0  # logits that a track loses when DETR takes another, and not it, for the subject's kind
 
@@ -79,9 +79,8 @@ def find_things(detector: str, matcher: str, video: Video, key_frames: Sequence[
     return Things(tracks, F.normalize(looks, dim=-1), classes)
 
 
-@cache
 def _vectors(matcher: str, names: tuple[str, ...]) -> Tensor:
-    return siglip.encode_texts(matcher, [f"the {name}" for name in names])
+    return siglip.encode_vocabulary(matcher, tuple(f"the {name}" for name in names))
 
 
 def _class_names(detector: str, matcher: str, things: Things) -> tuple[list[int], Tensor]:
@@ -92,6 +91,17 @@ def _class_names(detector: str, matcher: str, things: Things) -> tuple[list[int]
     return [*names, *present], torch.cat([_vectors(matcher, tuple(names.values())), *plurals])
 
 
+def second_opinion(classes: Tensor, numbers: list[int], fits: Tensor) -> Tensor:
+    """DETR's [n, classes] chances, shared out again by the crops' [n, names] fits to the names of classes `numbers`.
+
+    Seen from above, a white car is a mobile phone to DETR, with a car as its second guess.
+    """
+    owners = torch.tensor(numbers).expand_as(fits)
+    best_fits = torch.full_like(classes, -torch.inf).scatter_reduce(1, owners, fits, "amax")
+    shares = ((classes + 1e-9).log() + OPINION * best_fits).softmax(-1)
+    return shares * classes.sum(-1, keepdim=True)
+
+
 def fit_to_text(detector: str, matcher: str, things: Things, phrases: Tensor, taught: Tensor | float = 0) -> np.ndarray:
     """[n, 3] fits to the [3, c] vectors of a text's subject, of all of it, and of the rest of it.
 
@@ -100,8 +110,10 @@ def fit_to_text(detector: str, matcher: str, things: Things, phrases: Tensor, ta
     `taught` is what fine-tuning adds to each track's fit to the subject.
     """
     numbers, names = _class_names(detector, matcher, things)
-    agreement = things.classes[:, numbers] * (SHARPNESS * names @ phrases[0]).softmax(-1)
-    lift = (agreement * (USUAL_FIT - FIT_SCALE * things.looks @ names.T)).sum(-1)
+    own_fits = FIT_SCALE * things.looks @ names.T
+    classes = second_opinion(things.classes, numbers, own_fits)
+    agreement = classes[:, numbers] * (SHARPNESS * names @ phrases[0]).softmax(-1)
+    lift = (agreement * (USUAL_FIT - own_fits)).sum(-1)
     of_kind, sizes = agreement.sum(-1), centred(things.tracks.boxes)[..., 2:].prod(-1).sqrt().nanmean(0)
     smaller = ((of_kind * sizes).max() / sizes).clamp(min=1).log()
     change = taught + lift - OTHER_KIND * (of_kind.max() - of_kind) - SMALLER * smaller

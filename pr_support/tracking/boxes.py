@@ -23,6 +23,8 @@ FAINT = 0.2  # of a track's best chance. Without a limit, a chain of faint boxes
 LEAST_LIKENESS = 0.1  # below this, a box does not continue a track
 # What a link costs: for each box's width off course, e-fold change of a side, unit of colour, and frame unseen.
 OFF_COURSE, RESIZED, RECOLOURED, UNSEEN = 0.8, 0.7, 3.0, 0.15
+# The square of the miss counts too, or a parked car that leaves the frame would hand its track to the next one.
+LEAP, FIRST_LEAP = 1.0, 0.25  # it counts less before a track has a course
 AT_ONCE = 10  # tracks kept of a crowd, since each costs a few of SigLIP's crops
 MAX_OWN_TRACKS = 256  # the cues grow with the square of this
 OVERHANG = 0.5  # of the frame: a tracker's box may reach this far outside it, and a box in pixels reaches further
@@ -62,17 +64,20 @@ class Track:
 
     def __init__(self, t: int, found: Detections, d: int) -> None:
         self.seen = {t: d}  # which detection it is, in each frame that has one
-        self.best = 0.0
+        self.best, self.first_velocity = 0.0, torch.zeros(2)  # velocities are on the background, not in the frame
         self.grow_from(t, found)
 
     def grow_from(self, t: int, found: Detections) -> None:
         box, self.sureness, self.colours = (part[self.seen[t]] for part in found)
-        self.end, self.box, self.velocity = t, centred(box), torch.zeros(2)
+        self.end, self.box, self.velocity = t, centred(box), self.first_velocity
         self.best, self.last_clear = max(self.best, float(self.sureness)), t
 
-    def take(self, t: int, found: Detections, d: int) -> None:
+    def take(self, t: int, found: Detections, d: int, camera: Tensor) -> None:
         box = centred(found.boxes[d])
-        self.velocity = self.velocity.lerp((box - self.box)[:2] / (t - self.end), 0.5)
+        step = (box - self.box)[:2] - (camera[t] - camera[self.end])
+        self.velocity = self.velocity.lerp(step / (t - self.end), 0.5)
+        if len(self.seen) == 1:
+            self.first_velocity = self.velocity
         self.colours = F.normalize(self.colours + found.colours[d], dim=0)
         self.sureness = self.sureness.lerp(found.chances[d], 0.3)
         self.seen[t], self.end, self.box = d, t, box
@@ -82,14 +87,17 @@ class Track:
 
 
 def likeness(tracks: Sequence[Track], t: int, found: Detections, camera: Tensor) -> Tensor:
-    """[n, d], from 0 to 1. An object either keeps its course in the frame or stays put on the background."""
+    """[n, d], from 0 to 1. On the background, an object either keeps its course or stops."""
     ends = torch.tensor([track.end for track in tracks])
     elapsed = (t - ends)[:, None]
     old, new = torch.stack([track.box for track in tracks])[:, None], centred(found.boxes)
-    moves = torch.stack([torch.stack([track.velocity for track in tracks]) * elapsed, camera[t] - camera[ends]])
+    pan = camera[t] - camera[ends]
+    moves = torch.stack([pan + torch.stack([track.velocity for track in tracks]) * elapsed, pan])
     reach = (old[..., 2:] + new[:, 2:]) / 2 + 0.03  # a small thing can move by more than its own size
     from_course, from_rest = ((old[..., :2] + moves[:, :, None] - new[:, :2]) / reach).norm(dim=-1)
     off_course = from_course.lerp(torch.minimum(from_course, from_rest), 0.7)
+    strictness = torch.tensor([LEAP if len(track.seen) > 1 else FIRST_LEAP for track in tracks])[:, None]
+    off_course += strictness * off_course**2
     resized = ((old[..., 2:] + 0.01) / (new[:, 2:] + 0.01)).log().abs().sum(-1)
     recoloured = 1 - torch.stack([track.colours for track in tracks]) @ found.colours.T
     cost = OFF_COURSE * off_course + RESIZED * resized + RECOLOURED * recoloured + UNSEEN * (elapsed.abs() - 1)
@@ -106,7 +114,7 @@ def extend(tracks: Sequence[Track], t: int, found: Detections, free: Tensor, cam
     gains = F.pad(gains, (0, len(tracks)))  # any track may take nothing
     for track, own, d in zip(tracks, gains, assign(-gains[None])[0].tolist()):
         if own[d] > 0:
-            track.take(t, found, d)
+            track.take(t, found, d, camera)
             free[d] = False
 
 

@@ -9,7 +9,17 @@ import torch
 from pr_support.datasets.facts import FULLY, true_facts
 from pr_support.datasets.referrals import Narrator, batches
 from pr_support.datasets.scenes import make_scene
-from pr_support.datasets.wordings import HOW, PARTICIPLE, PLURAL, RELATIONS, SINGULAR, WHERE, conjugate, descriptions
+from pr_support.datasets.wordings import (
+    DENIED,
+    HOW,
+    PARTICIPLE,
+    PLURAL,
+    RELATIONS,
+    SINGULAR,
+    WHERE,
+    conjugate,
+    descriptions,
+)
 from pr_support.tracking.boxes import centred
 
 SAID = descriptions("train", 1500)
@@ -36,7 +46,12 @@ def test_verbs_are_conjugated(form, expected):
 
 def test_every_fact_that_a_text_can_state_holds_in_some_scene():
     held = set().union(*map(true_facts, SCENES))
-    assert {part for fact in WHERE + HOW + RELATIONS for part in fact.split("+")} <= held
+    assert {part for fact in WHERE + HOW + RELATIONS + DENIED for part in fact.split("+")} <= held
+
+
+def test_a_single_image_has_places_and_no_moves():
+    held = set().union(*(true_facts(scene) for scene in SCENES if len(scene.seconds) == 1))
+    assert {"left", "big", "not-left"} <= held and not any("go-" in fact for fact in held)
 
 
 def test_facts_show_in_the_boxes_that_the_model_gets():
@@ -54,8 +69,9 @@ def test_facts_show_in_the_boxes_that_the_model_gets():
 def test_a_text_about_a_chain_means_an_object_that_makes_those_moves_in_that_order():
     narrator, checked = Narrator(random.Random(0), SAID), 0
     for scene in (scene for scene in SCENES if scene.alike > 1):
-        for said, meant in narrator.tell(scene, 4):
-            for chain in (fact.removeprefix("go-") for fact in said.facts if re.match(r"go-\w+-", fact)):
+        for said, meant in narrator.tell(scene, 8):
+            # Only a text's first fact is sure to hold: one that names a place may be wrong about the rest.
+            for chain in (fact.removeprefix("go-") for fact in said.facts[:1] if re.match(r"go-\w+-", fact)):
                 assert meant.any() and all(chain in "-".join(scene.chains[n]) for n in np.flatnonzero(meant))
                 checked += 1
     assert checked > 50

@@ -47,6 +47,18 @@ def test_things_at_rest_are_followed_through_a_jerk_of_the_camera():
     assert np.allclose(sorted(tracks.tolist()), [[0.2, 0.2, 0.45, 0.45], [0.45, 0.45, 0.7, 0.7]])
 
 
+def test_a_row_of_parked_cars_keeps_its_tracks_under_a_pan():
+    pan, row = -0.1 * np.arange(12), 0.1 + 0.24 * np.arange(9)
+    frames = [seen(*[(x, 0.9) for x in (row + shift).tolist() if 0 < x < 1]) for shift in pan]
+    on_background = middles(frames, torch.tensor(np.outer(pan, [1, 0])).float()) - pan
+    assert len(on_background) == len(row) and np.nanstd(on_background, axis=1).max() < 1e-5
+
+
+def test_a_small_thing_is_followed_at_more_than_its_own_width_a_frame():
+    x = [0.1, 0.3, 0.5, 0.7, 0.9]
+    assert middles([seen((own, 0.9)) for own in x]) == pytest.approx(np.array([x]))
+
+
 def test_a_crowd_is_cut_to_its_surest_but_people_who_come_one_by_one_are_all_kept():
     crowd = [(0.03 * k, 0.99 - 0.01 * k) for k in range(AT_ONCE + 5)]
     assert middles([seen(*crowd)] * 3)[:, 0] == pytest.approx([x for x, _ in crowd[:AT_ONCE]], abs=1e-6)
