@@ -123,8 +123,9 @@ def explain_spans(model: VTG | ReadyVTG, source: Any, text: str, path: Path, dur
     draw_span_steps(text, steps, [Timeline(text, duration, spans, own) for own in scores], path)
 
 
-def timelines(model: VTG | ReadyVTG, features: Tensor, duration: float, texts: list[str]) -> list[Timeline]:
-    """The final scores alone."""
+def timelines(model: VTG | ReadyVTG, features: Tensor, duration: float, texts: list[str], top: int) -> list[Timeline]:
+    """The final scores alone, with the spans that `ground` gives."""
     spans = model.candidates(len(features)) if isinstance(model, ReadyVTG) else model.spans.cpu()
     scores = model.score_spans(features, duration, texts).cpu().numpy()
-    return [Timeline(text, duration, spans.numpy(), own) for text, own in zip(texts, scores)]
+    answers = zip(texts, scores, model.ground(features, texts, duration, top))
+    return [Timeline(text, duration, spans.numpy(), own, found=found) for text, own, found in answers]

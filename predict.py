@@ -170,7 +170,7 @@ def ground(
         from explain import timelines
         from pr_support.drawing.charts import draw_timelines
 
-        draw_timelines(timelines(model, features, duration, texts), out)
+        draw_timelines(timelines(model, features, duration, texts, top), out)
 
 
 def at_rate(source: Path, fps: float | None) -> Any:

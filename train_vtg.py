@@ -98,7 +98,8 @@ def draw_predictions(model: Model, videos: Sequence[SpanVideo], features: Rows, 
     videos, drawn = videos[:TIMELINES_DRAWN], []
     for video in videos:
         for query in video.queries[: TIMELINES_DRAWN // len(videos)]:
-            (timeline,) = timelines(model, torch.from_numpy(features[video.name]), video.duration, [query.text])
+            rows = torch.from_numpy(features[video.name])
+            (timeline,) = timelines(model, rows, video.duration, [query.text], top=len(query.spans) or 1)
             drawn.append(timeline._replace(truths=query.spans))
     draw_timelines(drawn, path)
 

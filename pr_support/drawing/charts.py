@@ -24,6 +24,7 @@ class Timeline(NamedTuple):
     spans: np.ndarray  # [s, 2] candidates, in clips
     scores: np.ndarray  # [s], from 0 to 1
     truths: Sequence[tuple[float, float]] = ()  # in seconds
+    found: Sequence[tuple[float, float, float]] = ()  # the spans as they are reported: seconds, and a score
 
 
 def save(figure: Figure, path: str | Path) -> None:
@@ -48,8 +49,9 @@ def draw_losses(records: Sequence[dict[str, Any]], measures: Sequence[str], path
     save(figure, path)
 
 
-def draw_strips(strips: Sequence[Strip], columns: int, path: Path) -> None:
+def draw_strips(strips: Sequence[Strip], columns: int, note: str, path: Path) -> None:
     figure = Figure(figsize=(2.6 * columns, 2.2 * len(strips)))
+    figure.text(0.995, 0, note, fontsize=9, ha="right", va="bottom")
     for (title, images), row in zip(strips, figure.subfigures(len(strips), squeeze=False)[:, 0]):
         row.suptitle(textwrap.shorten(title, 130), fontsize=10, parse_math=False)
         for column, (caption, image, mask) in enumerate(images):
@@ -63,14 +65,14 @@ def draw_strips(strips: Sequence[Strip], columns: int, path: Path) -> None:
 
 def plot_timeline(axes: Axes, timeline: Timeline) -> None:
     """The curve is the best score, times the share of the good spans that cover each clip."""
-    _, duration, spans, scores, truths = timeline
+    _, duration, spans, scores, truths, found = timeline
     clips = round(spans.max())
     votes = scores.astype(float).clip(min=1e-6) ** VOTE_SHARPNESS
     opened, closed = (np.bincount(side, votes / votes.sum(), clips + 1) for side in spans.round().astype(int).T)
     curve = scores.max() * (opened - closed).cumsum()[:-1]
-    axes.stairs(curve, np.linspace(0, duration, clips + 1), fill=True, alpha=0.35, label="score")
-    best = spans[scores.argmax()] * duration / clips
-    axes.plot(best, [1.1, 1.1], "|-", color="C3", linewidth=3, label="best span")
+    axes.stairs(curve, np.linspace(0, duration, clips + 1), fill=True, alpha=0.35, label="around the best span")
+    for index, (*span, score) in enumerate(found or [(*spans[scores.argmax()] * duration / clips, scores.max())]):
+        axes.plot(span, [score] * 2, "|-", color="C3", linewidth=2, label=None if index else "span, at its score")
     for index, span in enumerate(truths):
         axes.plot(span, [1.25, 1.25], "|-", color="C2", linewidth=3, label=None if index else "true span")
     axes.set(xlim=(0, duration), ylim=(0, 1.35), yticks=[0, 1])

@@ -53,7 +53,9 @@ def follow_boxes(detector: str, video: Video, key_frames: Sequence[int]) -> tupl
         before = background
 
     classes = [all_classes[t, :d] for t, d in enumerate(counts)]
-    detections = [Detections(all_boxes[t, :d], classes[t].sum(-1), all_colours[t, :d]) for t, d in enumerate(counts)]
+    human = all_classes @ torch.tensor([1.0 if name == "person" else -1.0 for name in detr.class_names(detector)])
+    parts = all_boxes, all_classes.sum(-1), all_colours, human
+    detections = [Detections(*(part[t, :d] for part in parts)) for t, d in enumerate(counts)]
     tracks = link(detections, shifts.cumsum(0))
     totals = torch.zeros(tracks.boxes.shape[1], classes[0].shape[1])
     for boxes, chances, found, own in zip(tracks.boxes, tracks.chances, detections, classes):

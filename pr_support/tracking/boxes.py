@@ -25,6 +25,7 @@ LEAST_LIKENESS = 0.1  # below this, a box does not continue a track
 OFF_COURSE, RESIZED, RECOLOURED, UNSEEN = 0.8, 0.7, 3.0, 0.15
 # The square of the miss counts too, or a parked car that leaves the frame would hand its track to the next one.
 LEAP, FIRST_LEAP = 1.0, 0.25  # it counts less before a track has a course
+RECAST = 2.0  # for a link between a person and another thing. DETR confuses many kinds, but seldom those.
 AT_ONCE = 10  # tracks kept of a crowd, since each costs a few of SigLIP's crops
 MAX_OWN_TRACKS = 256  # the cues grow with the square of this
 OVERHANG = 0.5  # of the frame: a tracker's box may reach this far outside it, and a box in pixels reaches further
@@ -35,6 +36,7 @@ class Detections(NamedTuple):
     boxes: Tensor  # [d, 4]
     chances: Tensor  # [d] that each holds an object
     colours: Tensor  # [d, c], of unit length
+    human: Tensor  # [d]: the chance of a person, less that of any other object
 
 
 class BoxTracks(NamedTuple):
@@ -68,7 +70,7 @@ class Track:
         self.grow_from(t, found)
 
     def grow_from(self, t: int, found: Detections) -> None:
-        box, self.sureness, self.colours = (part[self.seen[t]] for part in found)
+        box, self.sureness, self.colours, self.human = (part[self.seen[t]] for part in found)
         self.end, self.box, self.velocity = t, centred(box), self.first_velocity
         self.best, self.last_clear = max(self.best, float(self.sureness)), t
 
@@ -79,7 +81,7 @@ class Track:
         if len(self.seen) == 1:
             self.first_velocity = self.velocity
         self.colours = F.normalize(self.colours + found.colours[d], dim=0)
-        self.sureness = self.sureness.lerp(found.chances[d], 0.3)
+        self.sureness, self.human = self.sureness.lerp(found.chances[d], 0.3), self.human.lerp(found.human[d], 0.3)
         self.seen[t], self.end, self.box = d, t, box
         self.best = max(self.best, float(found.chances[d]))
         if found.chances[d] > FAINT * self.best:
@@ -101,7 +103,8 @@ def likeness(tracks: Sequence[Track], t: int, found: Detections, camera: Tensor)
     resized = ((old[..., 2:] + 0.01) / (new[:, 2:] + 0.01)).log().abs().sum(-1)
     recoloured = 1 - torch.stack([track.colours for track in tracks]) @ found.colours.T
     cost = OFF_COURSE * off_course + RESIZED * resized + RECOLOURED * recoloured + UNSEEN * (elapsed.abs() - 1)
-    return (-cost).exp()
+    recast = (-torch.stack([track.human for track in tracks])[:, None] * found.human).clamp(min=0)
+    return (-cost - RECAST * recast).exp()
 
 
 def extend(tracks: Sequence[Track], t: int, found: Detections, free: Tensor, camera: Tensor) -> None:

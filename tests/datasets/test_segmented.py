@@ -143,6 +143,7 @@ def export_and_edit(out):
         (lambda out: shutil.rmtree(out / "1"), "masks of 'both boxes' were edited or deleted"),
         (lambda out: rewrite(out / "texts.txt", "camel", "dog"), "make the change in texts.csv"),
         (lambda out: rewrite(out / "texts.csv", "clip.mp4", "other"), "line 2: this folder's video is 'clip.mp4'"),
+        (lambda out: rewrite(out / "texts.csv", "a camel,0.9000", "Rex, the dog"), "line 4: 'the dog' is no conf"),
         (lambda out: (out / "task.zip").touch(), "unzip"),
         (lambda out: (out / "annotations.xml").touch(), "XML"),
         (export_and_edit, r"both .*mine.json and .*results.json"),

@@ -11,7 +11,7 @@ def seen(*things):
     """Detections that all look alike, from (x of the middle, chance) pairs."""
     x, chances = torch.tensor(things).reshape(-1, 2).T
     boxes = torch.stack([x - 0.06, 0 * x + 0.4, x + 0.06, 0 * x + 0.6], dim=-1)
-    return Detections(boxes, chances, torch.ones(len(x), 1))
+    return Detections(boxes, chances, torch.ones(len(x), 1), -chances)
 
 
 def middles(frames, shifts=None):
@@ -23,6 +23,14 @@ def test_look_alikes_keep_their_course_where_they_cross():
     x = np.linspace(0.2, 0.8, 12).tolist()
     tracks = middles([seen(*sorted([(a, 0.9), (1 - a, 0.9)])) for a in x])
     assert np.allclose(sorted(tracks.tolist()), [x, x[::-1]], atol=1e-5)
+
+
+def test_a_person_does_not_hand_her_track_to_a_dog_that_jumps_in_front_of_her():
+    def woman_and_dog(woman, dog):
+        return seen((woman, 1.0), (dog, 1.0))._replace(human=torch.tensor([1.0, -1.0]))
+
+    frames = [woman_and_dog(0.5, 0.44), seen((0.5, 1.0)), woman_and_dog(0.5, 0.56), woman_and_dog(0.5, 0.62)]
+    assert np.allclose(sorted(middles(frames).tolist()), [[0.44, 0.5, 0.56, 0.62], [0.5] * 4], atol=1e-5)
 
 
 def test_a_track_begins_late_crosses_a_gap_and_ends_early():

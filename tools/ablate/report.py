@@ -47,7 +47,7 @@ def table(runs: Mapping[str, Sequence[Result]], rates: Mapping[str, object], col
         return [f"`{name}`", *cells, gap, str(rates[name] or "-"), str(PAPER.get(name, "-"))]
 
     titles = [f"{title} ({among.sum():,})" for title, among in chosen.items()]
-    header = ["row", *titles, "against `full`", "rate", "the paper's J&F"]
+    header = ["row", *titles, "against `full`", "learning rate", "the paper's J&F"]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *map(row, runs)])
 
 

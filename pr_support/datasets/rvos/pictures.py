@@ -19,19 +19,17 @@ def preview(split: MaskSplit | Sequence[MaskVideo], path: str | Path, predict: P
     from pr_support.drawing.charts import draw_strips
 
     videos = split.videos if isinstance(split, MaskSplit) else split
-    candidates = [(video, index) for video in videos if video.labelled for index in _one_text_for_each_object(video)]
-    if not candidates:
+    texts = [(video, index) for video in videos if video.labelled for index in range(len(video.texts))]
+    if not texts:
         raise InputError("there are no labels to preview")
-    shown = [candidates[k] for k in spread(len(candidates), PREDICTION_ROWS if predict else LABEL_ROWS)]
+    rows, candidates = PREDICTION_ROWS if predict else LABEL_ROWS, texts
+    if len(texts) > rows:  # one for each object: the last, which in a corrected table is in the user's own words
+        candidates = list({(video.name, video.expressions[k].objects): (video, k) for video, k in texts}.values())
+    shown = [candidates[k] for k in spread(len(candidates), rows)]
     segmented = {video.name: video for video, _ in shown}
     predictions = {name: predict(video) for name, video in segmented.items()} if predict else {}
     strips = [strip for video, index in shown for strip in _strips(video, index, predictions.get(video.name))]
-    draw_strips(strips, COLUMNS, Path(path))
-
-
-def _one_text_for_each_object(video: MaskVideo) -> list[int]:
-    meant = [expression.objects for expression in video.expressions]
-    return [meant.index(objects) for objects in dict.fromkeys(meant)]
+    draw_strips(strips, COLUMNS, f"{len(shown)} of {len(texts)} texts", Path(path))
 
 
 def _strips(video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None) -> Iterator[tuple[str, list]]:
@@ -49,5 +47,5 @@ def _strips(video: MaskVideo, index: int, predicted: Sequence[np.ndarray] | None
 
     if predicted is not None:
         yield f"{video.name}, predicted: {expression.text}", [image(k, predicted[k][[index]]) for k in frames]
-    title = f"{video.name}, labelled object {' + '.join(expression.objects) or 'none'}: {expression.text}"
+    title = f"{video.name}, labelled as {' + '.join(expression.objects) or 'none'}: {expression.text}"
     yield title, [image(k, video.masks(expression.objects, [k])[:, 0]) for k in frames]

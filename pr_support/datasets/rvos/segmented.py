@@ -7,6 +7,7 @@ that only repeat the labels, so that a correction that was made in one of those 
 import json
 import logging
 import os
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -118,11 +119,13 @@ def read_segmented(folder: Path) -> MaskVideo:
     source, video = find_video(folder, record)
     if not (table := table_file(folder)):
         raise InputError(f"{folder / TABLE} is missing: it says which objects each text means")
-    if not (rows := read_table(table, ("video", "object", "text"))):
+    if not (rows := read_table(table, ("video", "object", "text"), optional=["confidence"])):
         raise InputError(f"{table} has no rows: remove the folder if none of it is of use")
     for row in rows:
         if video_key(row["video"]) != video_key(source.name):
             raise InputError(f"{row.where}: this folder's video is {source.name!r}, not {row['video']!r}")
+        if re.search(r"[^\d.,%Ee+\- ]", spilt := row["confidence"]):
+            raise InputError(f"{row.where}: {spilt!r} is no confidence: put quotes around a text with a comma")
     checksums, texts = field(record, "checksums", dict, where), field(record, "texts", list, where)
     check_copies(folder, checksums, texts, [tidy(row["text"]) for row in rows])
     path = find_labels(folder, checksums.get(RESULTS))
