@@ -4,6 +4,7 @@ The spreads of the imitated fits were set by eye from SigLIP's scores on real cr
 """
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ TEXTS_PER_SCENE = 8
 ABSENT = 0.07  # the share of texts that are about a kind of thing that is not there
 BACKWARDS = 0.5  # the share of scenes with traffic one way that get a text about going the other way
 BY_ORDER = 0.3  # the share of scenes in which only the order of moves tells objects apart, the slowest thing to learn
+BY_RANK = 0.4  # the share of other scenes with three look-alikes or more whose texts count places, which few texts do
 VAGUE = 0.15  # the chance of keeping a text about one object that is as true of another
 GROUPS = 1.7  # how much more often a text about several is used, since such texts are few
 OWN_TRACKS = 0.5  # the share of scenes without other objects that come as `refer` gets them: no fits, and no camera
@@ -133,11 +135,13 @@ def batches(
     rng = random.Random(seed)
     # One move is told among chains too, so that going left throughout is learned apart from going left for a while.
     moves = [said for said in descriptions if len(said.facts) == 1 and said.facts[0].startswith("go-")]
-    narrators = {False: Narrator(rng, descriptions), True: Narrator(rng, moves or descriptions)}
+    ranks = [said for said in descriptions if len(said.facts) == 1 and re.search("second|third|middle", said.facts[0])]
+    of_anything, of_moves, of_ranks = (Narrator(rng, own or descriptions) for own in (descriptions, moves, ranks))
     while True:
         count, rows = rng.choice(tracks), list[tuple]()
         while len(rows) < size:
-            ordered = count > 1 and rng.random() < BY_ORDER
-            rows += examples(rng, narrators[ordered], make_scene(rng, count, ordered))
+            scene = make_scene(rng, count, ordered := count > 1 and rng.random() < BY_ORDER)
+            ranked = scene.alike > 2 and rng.random() < BY_RANK
+            rows += examples(rng, of_moves if ordered else of_ranks if ranked else of_anything, scene)
         texts, cues, meant = zip(*rows[:size])
         yield Referrals(list(texts), torch.from_numpy(np.stack(cues)), torch.from_numpy(np.stack(meant)))
