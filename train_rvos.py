@@ -57,7 +57,7 @@ PRESETS: dict[str, Any] = {settings.preset: settings for settings in [
                          decoder_layers=1, points=256),
     ),
     ReadySettings(
-        preset="ready", iterations=100, epochs=8, learning_rate=3e-4, muon=True, batch=16, texts=4, micro_batch=16,
+        preset="ready", iterations=100, epochs=8, learning_rate=2e-3, muon=True, batch=16, texts=4, micro_batch=16,
         init=Path("ready-rvos"), model=ReadyConfig(),
     ),
     RVOSSettings(
