@@ -31,7 +31,7 @@ Part = Literal["inference", "training", "presets", "refiner", "kernels", "vtg", 
 
 @dataclass(frozen=True)
 class Options:
-    """Time this code beside its baselines. That takes about five minutes on two cores, without --davis."""
+    """Time this code beside its baselines. That takes about ten minutes on two cores, without --davis."""
 
     only: tuple[Part, ...] = get_args(Part)
     device: str | None = None
