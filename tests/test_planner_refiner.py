@@ -94,7 +94,7 @@ def test_one_target_is_one_query(model, logits):
     assert chosen.vectors.flatten().tolist() == [np.argmax(logits)]
 
 
-@pytest.mark.parametrize("preset", train_rvos.PRESETS)
+@pytest.mark.parametrize("preset", [name for name in train_rvos.PRESETS if name != "ready"])  # that has no segmenter
 def test_in_a_new_model_the_segmenters_levels_cover_the_same_pixels(preset):
     size = train_rvos.PRESETS[preset].model.size
     segmenter = start_segmenter(CHECKPOINT, 5, True)

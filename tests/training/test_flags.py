@@ -23,7 +23,7 @@ def vtg_flags(*words):
 
 
 @pytest.mark.parametrize(
-    ("words", "shown"), [([], "500"), (["--data", "x", "--frames", 2], "1800"), (["--preset=paper"], "50000")]
+    ("words", "shown"), [([], "800"), (["--data", "x", "--frames", 2], "1800"), (["--preset=paper"], "50000")]
 )
 def test_help_shows_the_defaults_of_the_preset(words, shown, capsys):
     with pytest.raises(SystemExit):
