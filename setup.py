@@ -37,9 +37,11 @@ setup(
         "nltk>=3.8.1",
         "numpy>=2",
         "pillow>=10.0.1",
+        "protobuf",  # for SigLIP's tokenizer, as is sentencepiece
         "pycocotools>=2.0.8",
         "safetensors>=0.8",
         "scipy>=1.13",
+        "sentencepiece",
         "timm",
         "torch>=2.11",
         "torchvision",
