@@ -140,8 +140,12 @@ def batches(
     while True:
         count, rows = rng.choice(tracks), list[tuple]()
         while len(rows) < size:
-            scene = make_scene(rng, count, ordered := count > 1 and rng.random() < BY_ORDER)
+            ordered = count > 1 and rng.random() < BY_ORDER
+            scene = make_scene(rng, count, ordered)
             ranked = scene.alike > 2 and rng.random() < BY_RANK
-            rows += examples(rng, of_moves if ordered else of_ranks if ranked else of_anything, scene)
+            if ordered:
+                rows += examples(rng, of_moves, scene)
+            else:
+                rows += examples(rng, of_ranks if ranked else of_anything, scene)
         texts, cues, meant = zip(*rows[:size])
         yield Referrals(list(texts), torch.from_numpy(np.stack(cues)), torch.from_numpy(np.stack(meant)))

@@ -71,7 +71,8 @@ def plot_timeline(axes: Axes, timeline: Timeline) -> None:
     opened, closed = (np.bincount(side, votes / votes.sum(), clips + 1) for side in spans.round().astype(int).T)
     curve = scores.max() * (opened - closed).cumsum()[:-1]
     axes.stairs(curve, np.linspace(0, duration, clips + 1), fill=True, alpha=0.35, label="around the best span")
-    for index, (start, end, score) in enumerate(found or [(*spans[scores.argmax()] * duration / clips, scores.max())]):
+    best_start, best_end = spans[scores.argmax()] * duration / clips
+    for index, (start, end, score) in enumerate(found or [(best_start, best_end, scores.max())]):
         axes.plot([start, end], [score] * 2, "|-", color="C3", label=None if index else "span, at its score")
     for index, span in enumerate(truths):
         axes.plot(span, [1.25, 1.25], "|-", color="C2", linewidth=3, label=None if index else "true span")
